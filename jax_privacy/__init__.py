@@ -1,0 +1,34 @@
+"""Differentially private image classification in JAX."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jax_privacy.errors import RunError, UserError
+
+if TYPE_CHECKING:
+    from jax_privacy.config import base_config, load_config
+    from jax_privacy.experiment.classifier import load_model
+    from jax_privacy.experiment.planning import plan
+    from jax_privacy.experiment.running import train
+
+__version__ = "0.1.0"
+__all__ = ["RunError", "UserError", "base_config", "load_config", "load_model", "plan", "train"]
+
+# Imported on first use, so that --help and a mistyped flag do not wait for JAX.
+_HOMES = {
+    "base_config": "config",
+    "load_config": "config",
+    "load_model": "experiment.classifier",
+    "plan": "experiment.planning",
+    "train": "experiment.running",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,82 @@
+"""The commands' flags. Overrides are written as ml_collections has them: --config.a.b=value."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import jax_privacy
+from jax_privacy.errors import UserError
+
+_OVERRIDES = (
+    "Any setting can be overridden, as in --config.privacy.epsilon=2. "
+    "'jax-privacy plan --config=C --settings' lists them."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See '{self.prog} --help'.")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    rest, overrides = _take_overrides(argv)
+    parsed = _parser().parse_args(rest or ["--help"])
+    if overrides and not (getattr(parsed, "config", None) or getattr(parsed, "experiment", None)):
+        raise UserError(f"--config.{next(iter(overrides))} needs a --config to change.")
+    parsed.overrides = overrides
+    return parsed
+
+
+def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    rest, overrides, waiting = [], {}, list(argv)
+    while waiting:
+        word = waiting.pop(0)
+        name, equals, value = word.partition(".")[2].partition("=")
+        if word.startswith("--noconfig.") and not equals:
+            overrides[name] = "false"
+        elif word.startswith("--config."):
+            if not equals:
+                value = waiting.pop(0) if waiting and not waiting[0].startswith("--") else "true"
+            overrides[name] = value
+        else:
+            rest.append(word)
+    return rest, overrides
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser("jax-privacy", description=jax_privacy.__doc__, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=jax_privacy.__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, job: str, config: bool | None = None) -> Any:
+        """`config` is whether --config is required, or None if it is not taken."""
+        epilog = None if config is None else _OVERRIDES
+        each = commands.add_parser(
+            name, help=job, description=job, epilog=epilog, allow_abbrev=False
+        )
+        if config is not None:
+            help_text = "a config file, or the name of a shipped one, such as quickstart"
+            each.add_argument("--config", required=config, metavar="C", help=help_text)
+        return each.add_argument
+
+    add = command("train", "Train a model, or resume its run.", config=True)
+    add("--workdir", metavar="DIR", help="the run's folder (default: runs/<config>-<hash>)")
+    add("--coordinator", metavar="HOST:PORT", help="with several hosts: process 0's address")
+    add("--num_processes", type=int, metavar="N", help="with several hosts: how many")
+    add("--process_id", type=int, metavar="I", help="with several hosts: this one, from 0")
+
+    add = command("plan", "Solve the privacy budget and print it, without training.", config=True)
+    add("--json", action="store_true", help="print JSON, with the key names of result.json")
+    add("--memory", action="store_true", help="also read the data, compile, and estimate memory")
+    add("--settings", action="store_true", help="print every setting and its value instead")
+
+    add = command("evaluate", "Score a released model on a config's evaluation split.", config=True)
+    add("--model", required=True, metavar="DIR", help="a run's release/ folder")
+
+    add = command("predict", "Classify images; prints CSV: path,label,confidence.", config=False)
+    add("--model", required=True, metavar="DIR", help="a run's release/ folder")
+    add("paths", nargs="+", metavar="PATH", help="image files, or folders of them")
+
+    add = command("verify", "Recompute a release's ε, and check the hash of its weights.")
+    add("folder", metavar="DIR", help="a run's release/ folder")
+    return parser

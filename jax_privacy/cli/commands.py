@@ -1,0 +1,119 @@
+"""One function for each command. Results go to standard output, and all else to standard error.
+
+Each imports what it needs when it runs, so that a mistake is reported without waiting for JAX.
+"""
+
+import csv
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+import jax_privacy
+from jax_privacy import console, files
+from jax_privacy.config import identity, load_config, override, validate
+from jax_privacy.config.flat import storable
+from jax_privacy.errors import UserError, listing
+
+
+def train(arguments: Namespace) -> None:
+    config = _config(arguments)
+    name = f"{Path(arguments.config).stem}-{identity.short_hash(config)}"
+    workdir = Path(arguments.workdir or Path("runs", name))
+
+    from jax_privacy.training import devices, hosts
+
+    devices.start()
+    hosts.connect(arguments.coordinator, arguments.num_processes, arguments.process_id)
+    result = jax_privacy.train(config, workdir)
+    if hosts.is_leader():
+        print(_summary(result, workdir))
+
+
+def plan(arguments: Namespace) -> None:
+    config = _config(arguments)
+    if arguments.settings:
+        print("\n".join(f"{name} = {value!r}" for name, value in storable(config).items()))
+        return
+
+    from jax_privacy.experiment import planning
+
+    solved = planning.plan(config)
+    record, text = solved.as_json(), planning.describe(solved, config)
+    if arguments.memory:
+        from jax_privacy.experiment.running import estimate_memory
+
+        needed = estimate_memory(config, solved)
+        record["memory_gb"] = needed.total / 2**30
+        record["per_device_batch_size"] = needed.layout.per_device_batch_size
+        text += f"\n{'layout':<14}{needed.layout}\n{'memory':<14}{needed}"
+    print(files.to_json(record).rstrip() if arguments.json else text)
+
+
+def evaluate(arguments: Namespace) -> None:
+    config = _config(arguments)
+    print(json.dumps(jax_privacy.load_model(arguments.model, config).evaluate(config), indent=2))
+
+
+def predict(arguments: Namespace) -> int:
+    """Images that cannot be read are listed at the end, and do not hold up the others."""
+    from jax_privacy.data import folder
+
+    model = jax_privacy.load_model(
+        arguments.model, _config(arguments) if arguments.config else None
+    )
+    problems: list[str] = []
+    paths = model.readable(folder.image_files(arguments.paths, problems), problems)
+    if paths:
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(["path", "label", "confidence"])
+        for path, chances in zip(paths, model.probabilities(paths), strict=True):
+            label = model.classes[chances.argmax()]
+            writer.writerow([files.csv_text(path), files.csv_text(label), f"{chances.max():.6f}"])
+    if problems:
+        raise UserError(f"These could not be classified:{listing(problems, most=200)}")
+    return 0
+
+
+def verify(arguments: Namespace) -> int:
+    from jax_privacy.privacy.statement import guarantee_in
+    from jax_privacy.training.release import Release
+
+    release = Release.open(arguments.folder)
+    if faults := release.faults():
+        console.say(f"{release.folder} is not what its statement says:{listing(faults)}")
+        return 1
+    facts = release.statement()
+    print(f"Verified: {guarantee_in(facts)} per {facts['unit']}, and the weights match their hash.")
+    if not facts["releasable"]:
+        print(f"It is not releasable:{listing(facts['not_releasable_because'])}")
+    return 0
+
+
+def _config(arguments: Namespace) -> ConfigDict:
+    config = load_config(arguments.config)
+    override(config, arguments.overrides)
+    validate(config)
+    return config
+
+
+def _summary(result: dict[str, Any], workdir: Path) -> str:
+    from jax_privacy.privacy.statement import guarantee_in
+
+    accuracy = "not measured, since there is no evaluation split"
+    if result["accuracy"] is not None:
+        accuracy = (
+            f"{result['accuracy']:.2%} (top-5 {result['accuracy_top5']:.2%}, "
+            f"last weights {result['accuracy_last']:.2%})"
+        )
+    rows = [
+        ("accuracy", accuracy),
+        ("privacy", guarantee_in(result)),
+        ("time", f"{result['seconds']:,.0f} s, {result['examples_per_second']:,.1f} examples/s"),
+        ("model", workdir / "release"),
+        *(("not releasable", reason) for reason in result["not_releasable_because"]),
+    ]
+    return "\n".join(f"{name:<16}{value}" for name, value in rows)

@@ -1,0 +1,103 @@
+"""The config that every other starts from. docs/settings.md explains each field."""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+# Where each choice of privacy.solve_for keeps its value.
+SOLVED_FIELDS = {
+    "noise_multiplier": "privacy.noise_multiplier",
+    "steps": "training.steps",
+    "batch_size": "training.batch_size",
+    "epsilon": "privacy.epsilon",
+}
+
+# These change speed, memory or logging only, so a run may resume with other values.
+LAYOUT_AND_LOGGING = (
+    "training.per_device_batch_size",
+    "training.views_per_chunk",
+    "training.remat",
+    "training.devices",
+    "training.memory_limit_gb",
+    "training.conv",
+    "training.eval_every",
+    "training.checkpoint_every",
+    "training.checkpoint_minutes",
+)
+
+
+def base_config() -> ConfigDict:
+    """Every setting at its default. The result is locked, so a misspelt name is an error."""
+    config = ConfigDict(
+        {
+            "seed": 0,
+            "data": {
+                "name": "sample",
+                "path": "",
+                "train_split": "train",
+                "eval_split": "auto",
+                "holdout": 0.1,
+                "num_examples": placeholder(int),
+                "image_size": 0,
+                "loaded_size": 0,
+                "channels": 0,
+                "mean": (),
+                "std": (),
+                "classes": (),
+                "public": placeholder(bool),
+                "group_column": "",
+                "images_per_group": 8,
+            },
+            "augment": {"multiplicity": 1, "crop_padding": 0, "flip": False},
+            "model": {
+                "name": "wrn",
+                "depth": 16,
+                "width": 4,
+                "group_norm": True,
+                "weight_standardisation": True,
+                "function": placeholder(object),
+                "options": {},
+                "weights": "",
+                "new_head": False,
+                "trainable": "all",
+            },
+            "privacy": {
+                "mode": "private",
+                "epsilon": 8.0,
+                "delta": 1e-5,
+                "noise_multiplier": 1.0,
+                "clip_norm": 1.0,
+                "solve_for": "noise_multiplier",
+                "accountant": "pld",
+                "seed": placeholder(int),
+                "tan_batch_size": 0,
+            },
+            "training": {
+                "batch_size": 4096,
+                "cap_batch_size": False,
+                "steps": 1000,
+                "per_device_batch_size": 0,
+                "views_per_chunk": 0,
+                "remat": False,
+                "devices": 0,
+                "memory_limit_gb": 0.0,
+                "precision": "float32",
+                "conv": "auto",
+                "ema_decay": 0.999,
+                "eval_every": 100,
+                "checkpoint_every": 100,
+                "checkpoint_minutes": 10.0,
+            },
+            "optimizer": {
+                "name": "sgd",
+                "learning_rate": 2.0,
+                "momentum": 0.0,
+                "nesterov": False,
+                "weight_decay": 0.0,
+                "schedule": "constant",
+                "warmup_steps": 0,
+                "transform": placeholder(object),
+            },
+        }
+    )
+    config.lock()
+    return config

@@ -1,0 +1,82 @@
+"""Settings by dotted name, as plain values that can be stored and compared."""
+
+import functools
+import hashlib
+import inspect
+import numbers
+import sysconfig
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, ConfigDict):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def storable(config: ConfigDict) -> dict[str, Any]:
+    """JSON values. Code is stored as a digest, so that a resume notices when it changes."""
+    return {name: _storable(value) for name, value in flatten(config).items()}
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for name, value in flat.items():
+        *sections, key = name.split(".")
+        functools.reduce(lambda at, each: at.setdefault(each, {}), sections, nested)[key] = value
+    return nested
+
+
+def _storable(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) in (tuple, list):
+        return [_storable(each) for each in value]
+    return "code:" + hashlib.sha256(_describe(value, set()).encode()).hexdigest()[:16]
+
+
+def _describe(value: Any, seen: set[int]) -> str:
+    """The user's own source and every constant that it closes over; of a library, only names."""
+    if value is None or isinstance(value, str | bytes | numbers.Number):
+        return repr(value)
+    if id(value) in seen:
+        return "…"
+    seen = seen | {id(value)}
+    if hasattr(value, "shape") and hasattr(value, "dtype") and not inspect.isclass(value):
+        return hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
+    parts: list[Any] = []
+    if isinstance(value, Mapping):
+        parts = sorted(value.items(), key=lambda item: str(item[0]))
+    elif isinstance(value, tuple | list):
+        parts = list(value)
+    elif isinstance(value, functools.partial):
+        parts = [value.func, value.args, value.keywords]
+    elif inspect.isfunction(value):
+        variables = inspect.getclosurevars(value)
+        parts = [value.__qualname__, variables.nonlocals]
+        if not value.__code__.co_filename.startswith(_LIBRARIES):
+            parts += [_source(value), value.__defaults__, value.__kwdefaults__, variables.globals]
+    elif inspect.isclass(value) or inspect.ismodule(value):
+        parts = [value.__name__]
+    else:
+        parts = [type(value), getattr(value, "__dict__", None)]
+    return f"({','.join(_describe(part, seen) for part in parts)})"
+
+
+def _source(function: Any) -> str:
+    try:
+        return inspect.getsource(function)
+    except OSError:  # Typed at a prompt.
+        return str(function.__code__.co_code.hex())

@@ -1,0 +1,43 @@
+"""Which settings make a run the run that it is, and which of them may be shown."""
+
+import hashlib
+import json
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jax_privacy.config.base import LAYOUT_AND_LOGGING, SOLVED_FIELDS, base_config
+from jax_privacy.config.flat import nest, storable
+
+
+def of(config: ConfigDict) -> dict[str, Any]:
+    """All but layout, logging and the computed field. It holds privacy.seed, so it is private."""
+    ignored = {*LAYOUT_AND_LOGGING}
+    if config.privacy.mode == "private":
+        ignored.add(SOLVED_FIELDS[config.privacy.solve_for])
+    return {name: None if name in ignored else x for name, x in storable(config).items()}
+
+
+def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run from an earlier release had each setting added since then at its default."""
+    return {**of(base_config()), **stored}
+
+
+def short_hash(config: ConfigDict) -> str:
+    """Of what differs from the defaults, so that it outlasts new settings. It hides the seed."""
+    defaults = of(base_config())
+    changed = {name: x for name, x in of(config).items() if defaults.get(name) != x}
+    if "privacy.seed" in changed:
+        changed["privacy.seed"] = "set"
+    return hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def resolved(config: ConfigDict, solved: dict[str, Any], public: bool) -> dict[str, Any]:
+    """The settings as they were used, for config.json."""
+    settings = {**storable(config), "data.public": public}
+    del settings["privacy.seed"]
+    if config.privacy.mode == "private":
+        settings[SOLVED_FIELDS[config.privacy.solve_for]] = solved[config.privacy.solve_for]
+    else:
+        settings.update({"privacy.epsilon": None, "privacy.noise_multiplier": 0.0})
+    return nest(settings)

@@ -1,0 +1,115 @@
+"""Config files, and the overrides that are applied to them."""
+
+import ast
+import difflib
+import runpy
+import traceback
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jax_privacy.config.base import SOLVED_FIELDS
+from jax_privacy.config.flat import flatten
+from jax_privacy.errors import UserError
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+def shipped(kind: str) -> dict[str, Path]:
+    """The shipped 'configs' or 'experiments': in an installed package, or beside a checkout's."""
+    folder = _PACKAGE / kind if (_PACKAGE / kind).is_dir() else _PACKAGE.parent / kind
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def call_file(name_or_path: str | PathLike[str], kind: str, function: str) -> Any:
+    """What `function` returns in a file of one's own, or in the shipped one of that name."""
+    path, known = Path(name_or_path), shipped(kind)
+    if not path.is_file():
+        if str(path.parent) not in (".", kind) or path.stem not in known:
+            raise UserError(
+                f"{name_or_path} is neither a file nor one of the shipped {kind}."
+                + (suggestion(path.stem, known) or f" They are: {', '.join(known)}.")
+            )
+        path = known[path.stem]
+    try:
+        namespace = runpy.run_path(str(path))
+        if not callable(namespace.get(function)):
+            raise UserError(f"{path} must define {function}().")
+        return namespace[function]()
+    except UserError:
+        raise
+    except Exception as error:  # The user's own code can raise anything.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        reason = " ".join(str(error).split())
+        raise UserError(f"{place}: {type(error).__name__}: {reason}") from None
+
+
+def load_config(name_or_path: str | PathLike[str]) -> ConfigDict:
+    """The config of a file that defines `get_config()`, or a shipped one such as 'quickstart'."""
+    config = call_file(name_or_path, "configs", "get_config")
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"get_config() in {name_or_path} must return the config that it builds.")
+    config.lock()
+    return config
+
+
+def override(config: ConfigDict, changes: Mapping[str, Any]) -> None:
+    """Sets fields by dotted name. Text is read as the field's type, as a flag's value is."""
+    known = flatten(config)
+    for name, value in changes.items():
+        if name not in known:
+            raise UserError(f"There is no setting {name}.{suggestion(name, known)}")
+        section, _, key = name.rpartition(".")
+        owner = config[section] if section else config
+        kind = owner.get_type(key)
+        try:
+            owner[key] = _parse(value, kind) if isinstance(value, str) else value
+        except (TypeError, ValueError):
+            wanted = {int: "a whole number", float: "a number", bool: "true or false"}
+            fix = wanted.get(kind, "set in a config file" if kind is object else kind.__name__)
+            raise UserError(f"{name} is {value!r}, but it must be {fix}.") from None
+    solve_for = config.privacy.solve_for
+    if config.privacy.mode == "private" and SOLVED_FIELDS.get(solve_for) in changes:
+        raise UserError(
+            f"{SOLVED_FIELDS[solve_for]} is computed, because privacy.solve_for is {solve_for!r}. "
+            f"To set it, choose another of {', '.join(SOLVED_FIELDS)} for privacy.solve_for."
+        )
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    known = list(known)
+    same_key = [each for each in known if each.rpartition(".")[2] == name.rpartition(".")[2]]
+    close = same_key or difflib.get_close_matches(name, known, n=1)
+    return f" Did you mean {' or '.join(close)}?" if close else ""
+
+
+def _parse(text: str, kind: type) -> Any:
+    if kind is str:
+        return text
+    if text == "None":
+        return None
+    if kind is bool and text.casefold() in _TRUTH:
+        return _TRUTH[text.casefold()]
+    if kind in (int, float):
+        return kind(text)
+    if kind in (tuple, list):
+        return _parse_sequence(text)
+    raise TypeError
+
+
+def _parse_sequence(text: str) -> tuple[Any, ...]:
+    """A Python literal, or items between commas, which stay text so that 007 stays 007."""
+    if text.startswith(("(", "[")) and text.endswith((")", "]")):
+        try:
+            value = ast.literal_eval(text)
+        except (SyntaxError, ValueError):
+            text = text[1:-1]
+        else:
+            return tuple(value) if isinstance(value, tuple | list) else (value,)
+    return tuple(item.strip() for item in text.split(",") if item.strip())

@@ -1,0 +1,153 @@
+"""The checks that need nothing but the config. The plan and the model check their own."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jax_privacy.config.base import SOLVED_FIELDS, base_config
+from jax_privacy.config.flat import flatten
+from jax_privacy.config.loading import suggestion
+from jax_privacy.errors import UserError
+
+Rule = tuple[Callable[[Any], bool], str]
+
+DATA_NAMES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet",
+              "places365", "npz", "folder", "csv")  # fmt: skip
+MODEL_NAMES = ("wrn", "cnn")
+OPTIMIZERS = ("sgd", "adam", "adamw", "radam", "yogi", "rmsprop", "adagrad", "adadelta")
+SCHEDULES = ("constant", "cosine", "linear", "step")
+CONV_PATHS = ("auto", "winograd", "patches", "xla")
+
+
+def _one_of(*choices: Any) -> Rule:
+    return (lambda value: value in choices), f"one of {', '.join(map(str, choices))}"
+
+
+def _between(low: float, high: float) -> Rule:
+    return (lambda value: low <= value <= high), f"from {low:,} to {high:,}"
+
+
+def _numbers(holds: Callable[[float], bool], wanted: str) -> Rule:
+    return (lambda values: all(holds(float(each)) for each in values)), wanted
+
+
+_NOT_NEGATIVE: Rule = (lambda value: 0 <= value < math.inf), "0 or more, and finite"
+_POSITIVE: Rule = (lambda value: 0 < value < math.inf), "positive and finite"
+_FRACTION: Rule = (lambda value: 0 <= value < 1), "at least 0 and below 1"
+
+_RULES: dict[str, Rule] = {
+    "seed": _between(0, 2**32 - 1),
+    "data.name": (
+        lambda name: name in DATA_NAMES or bool(re.fullmatch(r"tfds:\w[\w/.:-]*", name)),
+        f"one of {', '.join(DATA_NAMES)}, or tfds:NAME",
+    ),
+    "data.holdout": _FRACTION,
+    "data.num_examples": _between(1, 10**12),
+    "data.image_size": _between(0, 4096),
+    "data.loaded_size": _between(0, 4096),
+    "data.channels": _one_of(0, 1, 3),
+    "data.mean": _numbers(math.isfinite, "a finite number for each channel"),
+    "data.std": _numbers(_POSITIVE[0], "a positive number for each channel"),
+    "data.classes": (
+        lambda names: len({str(name) for name in names}) == len(names) != 1,
+        "two or more different names",
+    ),
+    "data.images_per_group": _between(1, 4096),
+    "augment.multiplicity": _between(1, 4096),
+    "augment.crop_padding": _NOT_NEGATIVE,
+    "model.name": _one_of(*MODEL_NAMES),
+    "model.depth": (lambda depth: depth >= 10 and depth % 6 == 4, "6n + 4: 10, 16, 22, 28, …"),
+    "model.width": _POSITIVE,
+    "model.function": (callable, "a Haiku function of (images, num_classes)"),
+    "privacy.mode": _one_of("private", "clip_only", "none"),
+    "privacy.epsilon": (_POSITIVE[0], "positive and finite (privacy.mode=none has no budget)"),
+    "privacy.delta": (lambda delta: 0 < delta < 1, "above 0 and below 1, and should be below 1/N"),
+    "privacy.noise_multiplier": _NOT_NEGATIVE,
+    "privacy.clip_norm": _POSITIVE,
+    "privacy.solve_for": _one_of(*SOLVED_FIELDS),
+    "privacy.accountant": _one_of("pld", "rdp"),
+    "privacy.tan_batch_size": _NOT_NEGATIVE,
+    "training.batch_size": _POSITIVE,
+    "training.steps": _NOT_NEGATIVE,
+    "training.per_device_batch_size": _NOT_NEGATIVE,
+    "training.views_per_chunk": _NOT_NEGATIVE,
+    "training.devices": _NOT_NEGATIVE,
+    "training.memory_limit_gb": _NOT_NEGATIVE,
+    "training.precision": _one_of("float32", "bfloat16"),
+    "training.conv": _one_of(*CONV_PATHS),
+    "training.ema_decay": _FRACTION,
+    "training.eval_every": _NOT_NEGATIVE,
+    "training.checkpoint_every": _NOT_NEGATIVE,
+    "training.checkpoint_minutes": _NOT_NEGATIVE,
+    "optimizer.name": _one_of(*OPTIMIZERS),
+    "optimizer.learning_rate": _NOT_NEGATIVE,
+    "optimizer.momentum": _FRACTION,
+    "optimizer.weight_decay": _NOT_NEGATIVE,
+    "optimizer.schedule": _one_of(*SCHEDULES),
+    "optimizer.warmup_steps": _NOT_NEGATIVE,
+    "optimizer.transform": (
+        lambda value: callable(getattr(value, "init", None)) and hasattr(value, "update"),
+        "an Optax gradient transformation",
+    ),
+}
+
+
+def validate(config: ConfigDict) -> None:
+    """Raises a UserError for the first setting that is unknown, missing or out of range."""
+    settings, defaults = flatten(config), flatten(base_config())
+    for name in settings.keys() - defaults.keys():
+        if not name.startswith("model.options."):
+            raise UserError(f"There is no setting {name}.{suggestion(name, defaults)}")
+    for name, default in defaults.items():
+        if name not in settings:
+            raise UserError(f"The config lacks {name}. Start it from jax_privacy.base_config().")
+        value = settings[name]
+        if value is None and default is not None:
+            raise UserError(f"{name} is None. Give it a value; its default is {default!r}.")
+        if value is not None and name in _RULES:
+            holds, wanted = _RULES[name]
+            if not _holds(holds, value):
+                raise UserError(f"{name} is {value!r}. It must be {wanted}.")
+    for is_wrong, message in _conflicts(config):
+        if is_wrong:
+            raise UserError(message)
+
+
+def _holds(rule: Callable[[Any], bool], value: Any) -> bool:
+    try:
+        return rule(value)
+    except (TypeError, ValueError):
+        return False
+
+
+def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
+    data, privacy, optimizer = config.data, config.privacy, config.optimizer
+    noise_is_given = privacy.mode == "private" and privacy.solve_for != "noise_multiplier"
+    return [
+        (
+            noise_is_given and privacy.noise_multiplier == 0,
+            "privacy.noise_multiplier is 0, which protects nothing. Raise it, or set "
+            "privacy.mode=clip_only.",
+        ),
+        (
+            bool(data.group_column) and data.name != "csv",
+            f"data.group_column is {data.group_column!r}, but only data.name=csv has columns.",
+        ),
+        (
+            bool(data.loaded_size) and not 0 < data.image_size <= data.loaded_size,
+            f"data.loaded_size is {data.loaded_size}, so data.image_size must be set, and be no "
+            "larger. Set data.loaded_size=0 to take images at data.image_size.",
+        ),
+        (
+            bool(optimizer.momentum) and optimizer.name not in ("sgd", "rmsprop"),
+            f"optimizer.momentum is {optimizer.momentum}, but only sgd and rmsprop take it, not "
+            f"{optimizer.name}. Set it to 0.",
+        ),
+        (
+            optimizer.nesterov and not optimizer.momentum,
+            "optimizer.nesterov is true, so set optimizer.momentum above 0.",
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""Labelled images with random access by index, their views, and reading ahead."""

@@ -1,0 +1,120 @@
+"""From an image file to the pixels that a viewer would show, at the size that a model takes."""
+
+import dataclasses
+import io
+import os
+import stat
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
+EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
+MOST_PIXELS = 250_000_000
+MOST_BYTES = 1 << 30
+
+# Pillow's own limit would refuse a 200-megapixel photograph, which ours allows.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+
+
+class UnreadableImage(ValueError):  # noqa: N818
+    """The message is the reason, without the image's name."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Geometry:
+    """The shape that images are brought to. With no size, each keeps its own."""
+
+    size: tuple[int, int] | None
+    channels: int
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return shape[2] == self.channels and self.size in (None, shape[:2])
+
+
+def read_file(path: str) -> bytes:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise UnreadableImage("not a file")
+        if status.st_size > MOST_BYTES:
+            raise UnreadableImage(f"larger than the limit of {MOST_BYTES >> 30} GiB")
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        raise UnreadableImage("missing") from None
+    except OSError as error:
+        raise UnreadableImage(f"cannot be read ({error.strerror})") from None
+
+
+def decode(content: bytes, geometry: Geometry) -> np.ndarray:
+    too_large = UnreadableImage(f"has more than the limit of {MOST_PIXELS:,} pixels")
+    try:
+        image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+        if image.width * image.height > MOST_PIXELS:
+            raise too_large
+        if geometry.size:
+            # JPEG can skip detail that the resize would discard, which is many times quicker.
+            image.draft(None, (2 * max(geometry.size),) * 2)
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return fit(_as_shown(image), geometry)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage("not a JPEG, PNG, TIFF, BMP or WebP image") from None
+    except UnreadableImage:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds of error for damaged files.
+        raise UnreadableImage(f"damaged ({error})") from None
+
+
+def fit(image: Image.Image, geometry: Geometry) -> np.ndarray:
+    """Crops the centre to the wanted proportions, then scales it bicubically."""
+    image = image.convert("L" if geometry.channels == 1 else "RGB")
+    if geometry.size and image.size != geometry.size[::-1]:
+        image = ImageOps.fit(image, geometry.size[::-1], Image.Resampling.BICUBIC)
+    return np.asarray(image).reshape(image.height, image.width, geometry.channels)
+
+
+def _as_shown(image: Image.Image) -> Image.Image:
+    """Eight bits a channel, in sRGB or grey, with white behind whatever is transparent."""
+    if image.mode.startswith(("I", "F")):
+        return Image.fromarray(_eight_bits(image))
+    profile = image.info.get("icc_profile")
+    alpha = None
+    if image.has_transparency_data:
+        image = image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
+        image, alpha = image.convert(image.mode[:-1]), image.getchannel("A")
+    if profile:
+        image = _to_srgb(image.convert("RGB") if image.mode == "P" else image, profile)
+    if image.mode not in ("L", "RGB"):
+        image = image.convert("RGB")
+    if alpha is not None:
+        image = Image.composite(image, Image.new(image.mode, image.size, "white"), alpha)
+    return image
+
+
+def _eight_bits(image: Image.Image) -> np.ndarray:
+    values = np.nan_to_num(np.asarray(image).astype(np.float32), posinf=0, neginf=0)
+    low, high = float(values.min()), float(values.max())
+    if image.mode.startswith("I;16"):
+        tags = getattr(image, "tag_v2", {})
+        low, high = 0, 2 ** tags.get(258, (16,))[0] - 1  # BitsPerSample
+        if tags.get(262) == 0:  # WhiteIsZero, which Pillow applies to eight bits only.
+            values = high - values
+    elif image.mode == "F" and low >= 0 and high <= 1:
+        low, high = 0, 1
+    # Other signed, 32-bit and float images have no set white, so viewers stretch each one's range.
+    scale = 255 / (high - low) if high > low else 0.0
+    return np.rint(values * scale - low * scale).clip(0, 255).astype(np.uint8)
+
+
+def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        srgb = ImageCms.createProfile("sRGB")
+        return ImageCms.profileToProfile(image, source, srgb, outputMode="RGB") or image
+    except (ImageCms.PyCMSError, OSError):
+        return image  # Viewers too ignore a profile that does not suit the pixels.

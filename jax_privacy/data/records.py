@@ -1,0 +1,61 @@
+"""The unit that is sampled and clipped: one image, or all the images of one group."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jax_privacy.data.dataset import Split
+
+
+class Batch(NamedTuple):
+    """Records along the first axis; each has the same number of slots for images.
+
+    `shares` weigh a record's slots in its loss and sum to 1. They are all 0 in a padding row.
+    """
+
+    inputs: Any
+    labels: Any
+    shares: Any
+    keys: Any
+
+
+class Records:
+    def __init__(self, split: Split, images_per_group: int = 1) -> None:
+        self._split = split
+        owners = np.arange(len(split))
+        if split.groups is not None:
+            owners = np.unique(split.groups, return_inverse=True)[1]
+        self._members = np.argsort(owners, kind="stable")
+        self._sizes = np.bincount(owners)
+        self._starts = np.cumsum(self._sizes) - self._sizes
+        self.slots = min(images_per_group, int(self._sizes.max()))
+        example = split.read(np.zeros(1, int))
+        self._input_shape, self._dtype = example.shape[1:], example.dtype
+
+    def __len__(self) -> int:
+        return len(self._sizes)
+
+    def empty(self, rows: int) -> Batch:
+        return Batch(
+            np.zeros((rows, self.slots, *self._input_shape), self._dtype),
+            np.zeros((rows, self.slots), np.int32),
+            np.zeros((rows, self.slots), np.float32),
+            np.zeros((rows, 2), np.uint32),
+        )
+
+    def read(self, indices: np.ndarray, keys: np.ndarray, rows: int) -> Batch:
+        """The records at `indices`, padded to `rows`. A key also picks from a large group."""
+        batch = self.empty(rows)
+        if len(indices) == 0:
+            return batch
+        sizes = self._sizes[indices]
+        picks = np.tile(np.arange(self.slots), (len(indices), 1))
+        for row in np.flatnonzero(sizes > self.slots):
+            picks[row] = np.random.default_rng(keys[row]).choice(sizes[row], self.slots, False)
+        filled = np.nonzero(picks < sizes[:, None])
+        positions = self._members[(self._starts[indices, None] + picks)[filled]]
+        batch.inputs[filled] = self._split.read(positions)
+        batch.labels[filled] = self._split.labels[positions]
+        batch.shares[filled] = 1 / np.minimum(sizes, self.slots)[filled[0]]
+        batch.keys[: len(indices)] = keys
+        return batch

@@ -1,0 +1,74 @@
+"""What every reader returns: named parts of labelled images, listed but not yet read."""
+
+import dataclasses
+import hashlib
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jax_privacy.data.images import Images
+from jax_privacy.errors import UserError
+
+PART_NAMES = {
+    "train": "train",
+    "training": "train",
+    "test": "test",
+    "testing": "test",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    images: Images
+    labels: np.ndarray
+    groups: np.ndarray | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    parts: dict[str, Part]
+    classes: tuple[str, ...]
+    # Found while listing; reported together with the images that cannot be read.
+    problems: tuple[str, ...] = ()
+    is_benchmark: bool = False
+
+
+def stable_fraction(key: str | bytes, purpose: str) -> float:
+    """A number in [0, 1) that depends on this key alone, so no record can move another."""
+    if isinstance(key, str):
+        key = unicodedata.normalize("NFC", key).encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.sha256(purpose.encode() + b"/" + key).digest()[:6]) / 2**48
+
+
+def part_by_hash(key: str | bytes, holdout: float) -> str:
+    return "test" if stable_fraction(key, "holdout") < holdout else "train"
+
+
+def named_classes(found: Iterable[str], declared: Sequence[str]) -> tuple[str, ...]:
+    """The declared classes, or else those found: numbers by value, then the rest as text."""
+
+    def order(name: str) -> tuple[bool, int, str]:
+        is_number = name.isascii() and name.isdigit() and len(name) < 20
+        return not is_number, int(name) if is_number else 0, name
+
+    return tuple(declared) or tuple(sorted(set(found), key=order))
+
+
+def numbered_classes(
+    parts: dict[str, Part], declared: Sequence[str], known: Sequence[str], origin: str
+) -> tuple[str, ...]:
+    """Names for labels that are numbers: declared, else known, else the numbers themselves."""
+    labels = np.concatenate([part.labels for part in parts.values()])
+    low, high = int(labels.min(initial=0)), int(labels.max(initial=0))
+    classes = tuple(declared or known)
+    most = len(classes) or 100_000
+    if low < 0 or high >= most:
+        raise UserError(
+            f"{origin} has the label {low if low < 0 else high}, outside the classes 0 to "
+            f"{most - 1}. Mend the labels, or list every class in data.classes."
+        )
+    return classes or tuple(map(str, range(high + 1)))

@@ -1,0 +1,27 @@
+"""The errors that reach a person as a message, not as a traceback."""
+
+from collections.abc import Sequence
+
+
+class UserError(ValueError):
+    """A wrong setting or an unreadable file. The message names it, its value and the fix."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on. Its last checkpoint is intact."""
+
+
+class Stopped(RunError):  # noqa: N818
+    """A signal ended the run after a checkpoint. The same command resumes it."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def listing(items: Sequence[str], most: int = 20) -> str:
+    """Indented lines for the end of a message, cut off after `most`."""
+    lines = list(items[:most])
+    if len(items) > most:
+        lines.append(f"and {len(items) - most:,} more")
+    return "".join(f"\n  {line}" for line in lines)

@@ -1,0 +1,247 @@
+"""Training from a config: starting or resuming a run in its folder, and finishing it."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import platform
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+import jax_privacy
+from jax_privacy import console, files
+from jax_privacy.config import identity, validate
+from jax_privacy.errors import RunError, UserError
+from jax_privacy.experiment import building, planning
+from jax_privacy.experiment.setup import Setup
+from jax_privacy.privacy import statement
+from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.secret import Secret
+from jax_privacy.training import devices, hosts, memory, release, tuning
+from jax_privacy.training.evaluation import Evaluator, Scores
+from jax_privacy.training.loop import Cadence, Loop
+from jax_privacy.training.metrics import History
+from jax_privacy.training.recipe import Recipe, State
+from jax_privacy.training.run_folder import RunFolder
+from jax_privacy.training.trainer import Trainer
+from jax_privacy.training.updater import Updater
+
+_COMPILING = "Now compiling, this takes a while the first time."
+_REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "dp-accounting", "randomgen", "numpy")
+
+
+def train(config: ConfigDict, workdir: str | PathLike[str]) -> dict[str, Any]:
+    """Trains in `workdir`, or resumes the run there, and returns what result.json holds."""
+    validate(config)
+    return Run(Setup(config), RunFolder(Path(workdir).expanduser())).complete()
+
+
+def estimate_memory(config: ConfigDict, plan: Plan) -> memory.Estimate:
+    devices.start()
+    console.say(_COMPILING)
+    wishes, limit = building.layout_wishes(config), config.training.memory_limit_gb
+    return tuning.choose(Setup(config).recipe(plan), wishes, limit)[1]
+
+
+def versions() -> dict[str, str]:
+    own = {"jax-privacy-images": jax_privacy.__version__, "python": platform.python_version()}
+    return own | {name: importlib.metadata.version(name) for name in _REPORTED_PACKAGES}
+
+
+@dataclasses.dataclass
+class Run:
+    """Every host goes through the same motions; only the leader touches the folder."""
+
+    setup: Setup
+    folder: RunFolder
+
+    def complete(self) -> dict[str, Any]:
+        devices.start()
+        with contextlib.ExitStack() as held:
+            hosts.from_leader(lambda: held.enter_context(self.folder.claim()))
+            begun = hosts.from_leader(self.folder.begun)
+            self._require_same_run(begun)
+            result = hosts.from_leader(self.folder.result)
+            if result is None:
+                result = self._train(begun)
+            else:
+                self._say(f"The run in {self.folder.path} is already finished.")
+            hosts.from_leader(lambda: self.folder.finish(result))
+            return {"format_version": files.FORMAT_VERSION, **result}
+
+    def _require_same_run(self, begun: dict[str, Any] | None) -> None:
+        settings = identity.of(self.setup.config)
+        if begun:
+            self.folder.refuse_changes(identity.with_defaults(begun["settings"]), settings)
+            self.folder.refuse_changes(begun["fingerprints"], self.setup.fingerprints())
+        mine = [settings | {"data.path": ""}, self.setup.fingerprints()]
+        if any(hosts.highest(hosts.from_leader(lambda: mine) != mine)):
+            raise UserError("The hosts differ in their settings or their data. Make them the same.")
+
+    def _train(self, begun: dict[str, Any] | None) -> dict[str, Any]:
+        setup, config = self.setup, self.setup.config
+        # A resumed run keeps its plan, even if a later solver would round σ differently.
+        plan = Plan.from_json(begun["plan"] if begun else hosts.from_leader(self._new_plan))
+        recipe = setup.recipe(plan)
+        self._say(planning.describe(plan, config))
+        updater = self._compile(recipe)
+        if not begun:
+            record = {"settings": identity.of(config), "fingerprints": setup.fingerprints()}
+            hosts.from_leader(lambda: self.folder.begin({**record, "plan": self._stored(plan)}))
+        hosts.from_leader(lambda: self._write_config(plan))
+        key = hosts.from_leader(lambda: self.folder.secret(config.privacy.seed).key.hex())
+        secret = Secret(bytes.fromhex(key))
+
+        start, history = self._starting_point(recipe)
+        scorer = _Scorer(setup, recipe)
+        training = config.training
+        cadence = Cadence(
+            training.eval_every, training.checkpoint_every, training.checkpoint_minutes
+        )
+        with Trainer(updater, setup.records(setup.data.train), secret, start) as trainer:
+            del start, updater
+            memory.release_unused()
+            loop = Loop(
+                trainer,
+                self.folder,
+                history or History(),
+                cadence,
+                lambda state: scorer.figures(state, trainer.updater),
+                setup.data.public,
+                resumed=history is not None,
+            )
+            loop.run()
+        scores = scorer.released(trainer.state, trainer.updater)
+        return hosts.from_leader(lambda: self._publish(plan, trainer.state, loop.history, scores))
+
+    def _new_plan(self) -> dict[str, Any]:
+        return self._stored(self.setup.solve())
+
+    @staticmethod
+    def _stored(plan: Plan) -> dict[str, Any]:
+        return {**plan.as_json(), "accountant": plan.accountant}
+
+    def _compile(self, recipe: Recipe) -> Updater:
+        config = self.setup.config
+        wishes = building.layout_wishes(config)
+        devices.Devices(wishes.devices or jax.local_device_count())
+        weights = sum(like.size for like in self.setup.model.shapes.values())
+        name = self.setup.blueprint.architecture["name"]
+        self._say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")
+        self._say(f"{'versions':<14}{', '.join(map(' '.join, versions().items()))}")
+        self._say(_COMPILING)
+        updater, needed = tuning.choose(recipe, wishes, config.training.memory_limit_gb)
+        updater.compile()
+        self._say(f"{'devices':<14}{devices.describe(updater.layout.devices)}")
+        self._say(f"{'layout':<14}{updater.layout}, {config.training.precision}")
+        self._say(f"{'memory':<14}{needed}")
+        return updater
+
+    def _write_config(self, plan: Plan) -> None:
+        resolved = identity.resolved(self.setup.config, plan.as_json(), self.setup.data.public)
+        files.write_json(self.folder.path / "config.json", resolved)
+
+    def _starting_point(self, recipe: Recipe) -> tuple[State, History | None]:
+        restored: list[State] = []
+
+        def restore() -> dict[str, Any] | None:
+            found = self.folder.checkpoints.restore(recipe.state_shapes)
+            restored.extend(found[:1] if found else [])
+            return found[1] if found else None
+
+        history = hosts.from_leader(restore)
+        if restored:
+            state = restored.pop()
+            self._say(f"Resuming from update {int(state.step):,}.")
+        else:
+            state = jax.device_get(recipe.initial_state(self.setup.initial_weights()))
+        return hosts.share(state), History(**history) if history else None
+
+    def _publish(
+        self, plan: Plan, state: State, history: History, scores: Scores | None
+    ) -> dict[str, Any]:
+        setup, config = self.setup, self.setup.config
+        if int(devices.first_copy(state.step)) != plan.steps:
+            raise RunError("The updates taken are not those of the plan, so nothing is released.")
+        caveats = []
+        if config.privacy.tan_batch_size:
+            caveats.append("It is a TAN trial, with far less noise than its config's budget needs.")
+        circumstances = statement.Circumstances(
+            config.data.group_column,
+            config.data.images_per_group,
+            seeded=config.privacy.seed is not None,
+            data_is_public=setup.data.public,
+            pretrained=None,
+            caveats=tuple(caveats),
+            versions=versions(),
+        )
+        facts = release.write(
+            self.folder.release,
+            devices.first_copy(state.released),
+            setup.blueprint.as_json(),
+            statement.facts(plan, circumstances),
+        )
+        figures = ("accuracy", "accuracy_top5", "loss")
+        result = {
+            **{
+                name + end: history.rows[-1].get(name + end)
+                for end in ("", "_last")
+                for name in figures
+            },
+            "evaluation_examples": scores.count if scores else 0,
+            **plan.as_json(),
+            "seconds": history.seconds,
+            "examples_per_second": plan.batch_size * plan.steps / (history.seconds or np.inf),
+            "releasable": facts["releasable"],
+            "not_releasable_because": facts["not_releasable_because"],
+        }
+        return result
+
+    @staticmethod
+    def _say(message: str) -> None:
+        if hosts.is_leader():
+            console.say(message)
+
+
+@dataclasses.dataclass
+class _Scorer:
+    setup: Setup
+    recipe: Recipe
+    _evaluator: Evaluator | None = None
+    _latest: tuple[int, Scores] | None = None
+
+    def figures(self, state: State, updater: Updater) -> dict[str, Any]:
+        scores = self.released(state, updater)
+        if scores is None:
+            return {}
+        last = self._score(state.last, updater) if state.average else scores
+        return {**scores.as_json(), **last.as_json("_last")}
+
+    def released(self, state: State, updater: Updater) -> Scores | None:
+        if self.setup.data.evaluation is None:
+            return None
+        step = int(devices.first_copy(state.step))
+        if self._latest is None or self._latest[0] != step:
+            self._latest = step, self._score(state.released, updater)
+        return self._latest[1]
+
+    def _score(self, weights: dict[str, Any], updater: Updater) -> Scores:
+        layout, recipe = updater.layout, self.recipe
+        # No more views at once than training takes, so that evaluation fits wherever that does.
+        size = layout.per_device_batch_size * (layout.views_per_chunk or recipe.views_per_record)
+        if self._evaluator is None or self._evaluator.batch_size != size:
+            inputs = recipe.record.inputs
+            self._evaluator = Evaluator(
+                recipe.objective.model,
+                recipe.objective.views.for_scoring,
+                jax.ShapeDtypeStruct(inputs.shape[1:], inputs.dtype),
+                updater.devices,
+                layout.conv,
+                size,
+            )
+        assert self.setup.data.evaluation is not None
+        return self._evaluator.score(weights, self.setup.data.evaluation)

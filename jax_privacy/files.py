@@ -1,0 +1,82 @@
+"""Writing files so that a crash leaves the old content or the new, and reading them back."""
+
+import hashlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from jax_privacy.errors import UserError
+
+FORMAT_VERSION = 1
+PARTIAL_SUFFIX = ".partial"
+
+
+def write_atomically(path: Path, content: bytes | str, mode: int = 0o666) -> None:
+    partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+    try:
+        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    flush(path.parent)
+
+
+def flush(path: Path) -> None:
+    """Makes a file's content, or a folder's entries, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def to_json(record: dict[str, Any]) -> str:
+    versioned = {"format_version": FORMAT_VERSION, **record}
+    return json.dumps(versioned, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
+
+
+def write_json(path: Path, record: dict[str, Any]) -> None:
+    write_atomically(path, to_json(record))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Reads what `write_json` wrote, less the version."""
+    try:
+        record = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise UserError(f"{path} is damaged: {error}.") from None
+    version = record.pop("format_version", None) if isinstance(record, dict) else None
+    if not isinstance(version, int):
+        raise UserError(f"{path} has no format_version, so jax-privacy did not write it.")
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade jax-privacy-images."
+        )
+    return dict(record)
+
+
+def csv_text(text: str) -> str:
+    """A cell that a spreadsheet will show as text, and not run as a formula."""
+    text = text.encode(errors="backslashreplace").decode()
+    is_formula = text.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{text}" if is_formula and not re.fullmatch(r"[+-]?[\d.]*", text) else text
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cache_folder() -> Path:
+    """Where downloads and compiled programs are kept. Nothing private goes here."""
+    if chosen := os.environ.get("JAX_PRIVACY_CACHE"):
+        return Path(chosen).expanduser()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jax_privacy"

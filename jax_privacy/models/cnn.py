@@ -1,0 +1,43 @@
+"""The two tanh CNNs of Tramèr and Boneh (2021): one for grey images and one for colour."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+
+from jax_privacy.models import layers
+from jax_privacy.models.model import Mode
+
+SMALLEST_GREY_IMAGE = 16
+SMALLEST_COLOUR_IMAGE = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class TanhCNN:
+    classes: int
+
+    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
+        return self.head(self.features(images, mode), mode)
+
+    def features(self, images: jax.Array, mode: Mode) -> jax.Array:
+        grey = images.shape[-1] == 1
+        x = _grey(images, mode) if grey else _colour(images, mode)
+        return jnp.tanh(layers.dense(x.reshape(len(x), -1), "cnn/hidden", 32 if grey else 128))
+
+    def head(self, features: jax.Array, mode: Mode) -> jax.Array:
+        return layers.dense(features, "cnn/head", self.classes)
+
+
+def _grey(x: jax.Array, mode: Mode) -> jax.Array:
+    x = layers.conv(x, "cnn/conv_0", mode, 16, 8, stride=2, padding=2)
+    x = layers.max_pool(jnp.tanh(x), 2, stride=1)
+    x = layers.conv(x, "cnn/conv_1", mode, 32, 4, stride=2, padding="VALID")
+    return layers.max_pool(jnp.tanh(x), 2, stride=1)
+
+
+def _colour(x: jax.Array, mode: Mode) -> jax.Array:
+    for stage, channels in enumerate((32, 64, 128)):
+        for layer in (2 * stage, 2 * stage + 1):
+            x = jnp.tanh(layers.conv(x, f"cnn/conv_{layer}", mode, channels, 3))
+        x = layers.max_pool(x, 2, stride=2)
+    return x

@@ -1,0 +1,73 @@
+"""ReLU followed by GroupNorm, plainly and as one fused layer. Statistics are float32."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax.lax import optimization_barrier as materialise
+
+EPSILON = 1e-5
+
+
+def normalise(x: jax.Array, groups: int) -> jax.Array:
+    grouped = x.astype(jnp.float32).reshape(len(x), -1, groups, x.shape[-1] // groups)
+    mean = grouped.mean(axis=(1, 3), keepdims=True)
+    variance = grouped.var(axis=(1, 3), keepdims=True)
+    return ((grouped - mean) * jax.lax.rsqrt(variance + EPSILON)).reshape(x.shape)
+
+
+def plain(x: jax.Array, scale: jax.Array, offset: jax.Array, groups: int) -> jax.Array:
+    y = normalise(jax.nn.relu(x), groups) * _per_pixel(scale[None]) + _per_pixel(offset[None])
+    return y.astype(x.dtype)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(3,))
+def fused(x: jax.Array, scale: jax.Array, offset: jax.Array, groups: int) -> jax.Array:
+    """Each pass takes two sums per channel and then one multiply-add per pixel."""
+    return _forward(x, scale, offset, groups)[0]
+
+
+def _forward(
+    x: jax.Array, scale: jax.Array, offset: jax.Array, groups: int
+) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+    active = materialise(jnp.maximum(x, 0))
+    wide = active.astype(jnp.float32)
+    mean = _group_mean(wide.sum(axis=(1, 2)), x, groups)
+    mean_square = _group_mean((wide * wide).sum(axis=(1, 2)), x, groups)
+    inverse = jax.lax.rsqrt(jnp.maximum(mean_square - mean * mean, 0) + EPSILON)
+    slope = inverse * scale[None]
+    slope, shift = materialise((slope, offset[None] - mean * slope))
+    y = wide * _per_pixel(slope) + _per_pixel(shift)
+    return y.astype(x.dtype), (active, mean, inverse, scale)
+
+
+def _backward(
+    groups: int, saved: tuple[jax.Array, ...], dy: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    active, mean, inverse, scale = saved
+    wide, dy = active.astype(jnp.float32), materialise(dy).astype(jnp.float32)
+    d_offset = dy.sum(axis=(1, 2))
+    d_scale = ((dy * wide).sum(axis=(1, 2)) - mean * d_offset) * inverse
+    through_variance = -inverse * inverse * _group_mean(d_scale * scale[None], active, groups)
+    through_mean = -inverse * _group_mean(d_offset * scale[None], active, groups)
+    direct, slope, shift = materialise(
+        (inverse * scale[None], through_variance, through_mean - through_variance * mean)
+    )
+    dx = dy * _per_pixel(direct) + wide * _per_pixel(slope) + _per_pixel(shift)
+    dx = materialise(jnp.where(wide > 0, dx, 0).astype(active.dtype))
+    return dx, d_scale.sum(axis=0), d_offset.sum(axis=0)
+
+
+fused.defvjp(_forward, _backward)
+
+
+def _group_mean(channel_sums: jax.Array, like: jax.Array, groups: int) -> jax.Array:
+    """From each channel's sum over pixels to its group's mean, given again for each channel."""
+    images, height, width, channels = like.shape
+    size = channels // groups
+    sums = channel_sums.reshape(images, groups, size).sum(axis=2)
+    return jnp.repeat(sums, size, axis=1) / (height * width * size)
+
+
+def _per_pixel(per_channel: jax.Array) -> jax.Array:
+    return per_channel[:, None, None, :]

@@ -1,0 +1,90 @@
+"""Haiku layers. Weights are stored in float32 and meet the activations in their precision."""
+
+import functools
+import math
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+
+from jax_privacy.models import group_norm
+from jax_privacy.models import initializers as init
+from jax_privacy.models.conv import Padding, convolve
+from jax_privacy.models.conv.patches import windows
+from jax_privacy.models.model import Mode
+
+
+def standardised_conv(
+    x: jax.Array,
+    name: str,
+    mode: Mode,
+    channels: int,
+    size: int,
+    stride: int = 1,
+    standardise: bool = True,
+) -> jax.Array:
+    """A SAME convolution whose filters each have mean 0 and length `gain`."""
+    shape = (size, size, x.shape[-1], channels)
+    fan_in = math.prod(shape[:-1])
+    with hk.name_scope(name):
+        w = hk.get_parameter("w", shape, init=init.normal(fan_in**-0.5))
+        bias = hk.get_parameter("bias", [channels], init=init.ZEROS)
+        if standardise:
+            w = _standardise(w, hk.get_parameter("gain", [channels], init=init.ONES))
+    return convolve(x, w, stride, "SAME", mode.conv) + bias.astype(x.dtype)[None, None, None]
+
+
+def _standardise(w: jax.Array, gain: jax.Array) -> jax.Array:
+    filters = w.reshape(-1, w.shape[-1])
+    centred = filters - filters.mean(axis=0, keepdims=True)
+    squared_length = jnp.sum(centred * centred, axis=0, keepdims=True)
+    scale = gain[None] * jax.lax.rsqrt(jnp.maximum(squared_length, 1e-4))
+    return (centred * scale).reshape(w.shape)
+
+
+def conv(
+    x: jax.Array,
+    name: str,
+    mode: Mode,
+    channels: int,
+    size: int,
+    stride: int = 1,
+    padding: Padding = "SAME",
+) -> jax.Array:
+    shape = (size, size, x.shape[-1], channels)
+    start = init.uniform(math.prod(shape[:-1]) ** -0.5)
+    with hk.name_scope(name):
+        w = hk.get_parameter("w", shape, init=start)
+        bias = hk.get_parameter("b", [channels], init=start)
+    return convolve(x, w, stride, padding, mode.conv) + bias.astype(x.dtype)[None, None, None]
+
+
+def dense(
+    x: jax.Array, name: str, features: int, weights: init.HostInitializer | None = None
+) -> jax.Array:
+    """With `weights` given the bias starts at zero; else both start uniform in ±1/√fan_in."""
+    default = init.uniform(x.shape[-1] ** -0.5)
+    with hk.name_scope(name):
+        w = hk.get_parameter("w", (x.shape[-1], features), init=weights or default)
+        bias = hk.get_parameter("b", [features], init=init.ZEROS if weights else default)
+    return x @ w.astype(x.dtype) + jnp.expand_dims(bias.astype(x.dtype), range(x.ndim - 1))
+
+
+def relu_group_norm(x: jax.Array, name: str, mode: Mode, groups: int = 16) -> jax.Array:
+    with hk.name_scope(name):
+        scale = hk.get_parameter("scale", x.shape[-1:], init=init.ONES)
+        offset = hk.get_parameter("offset", x.shape[-1:], init=init.ZEROS)
+    implementation = group_norm.plain if mode.conv == "xla" else group_norm.fused
+    return implementation(x, scale, offset, groups)
+
+
+def max_pool(x: jax.Array, size: int, stride: int, padding: Padding = "VALID") -> jax.Array:
+    """As a maximum of shifted copies, whose gradient is far quicker than a window reduction's."""
+    return functools.reduce(
+        lambda best, each: jnp.where(each > best, each, best),
+        windows(x, (size, size), stride, padding, fill=-jnp.inf),
+    )
+
+
+def spatial_mean(x: jax.Array) -> jax.Array:
+    return x.astype(jnp.float32).mean(axis=(1, 2))

@@ -1,0 +1,140 @@
+"""A network as pure functions of a flat dictionary of weights."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_privacy.errors import UserError
+from jax_privacy.models.initializers import HostInitializer
+
+Weights = dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Mode:
+    """How a network is run. Only `training` changes more than speed, memory and rounding."""
+
+    training: bool = False
+    conv: str = "xla"
+    precision: str = "float32"
+    remat: bool = False
+
+    def block(self, function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+        """Marks a piece that can be computed again in the backward pass, to save memory."""
+        return hk.remat(function) if self.remat else function
+
+
+Network = Callable[[jax.Array, Mode], jax.Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Survey:
+    shapes: dict[str, jax.ShapeDtypeStruct]
+    initializers: dict[str, Any]
+    output: jax.ShapeDtypeStruct
+    is_random: bool
+
+
+class Model:
+    """Wraps a Haiku function from normalised NHWC images to logits.
+
+    Weights are keyed by 'module/name'. A function that keeps state is refused.
+    """
+
+    def __init__(self, network: Network, input_shape: tuple[int, ...]) -> None:
+        self.input_shape = input_shape
+        self._network = network
+        self._transformed = hk.transform(lambda images, mode: network(images, mode))
+
+    @property
+    def shapes(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return self._survey.shapes
+
+    @property
+    def head_names(self) -> list[str]:
+        """The weights of the last layer to be made."""
+        layers = [name.rpartition("/")[0] for name in self._survey.initializers]
+        return [name for name in self.shapes if name.rpartition("/")[0] == layers[-1]]
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self._survey.output.shape[1:]
+
+    def initial_weights(self, seed: int) -> dict[str, np.ndarray]:
+        initializers = self._survey.initializers
+        if all(isinstance(each, HostInitializer) for each in initializers.values()):
+            generator = np.random.default_rng(seed)
+            return {
+                name: initializers[name].draw(generator, like.shape).astype(np.float32)
+                for name, like in self.shapes.items()
+            }
+        images = np.zeros((1, *self.input_shape), np.float32)
+        initialise = jax.jit(lambda key: self._transformed.init(key, images, Mode(training=True)))
+        return jax.device_get(_flatten(initialise(jax.random.key(seed))))
+
+    def apply(
+        self, weights: Weights, images: jax.Array, mode: Mode, keys: jax.Array | None = None
+    ) -> jax.Array:
+        """Float32 outputs. With a key per image, its dropout does not depend on its neighbours."""
+        run = functools.partial(self._transformed.apply, _nest(weights))
+        images = images.astype(mode.precision)
+        if mode.training and self._survey.is_random:
+            outputs = jax.vmap(lambda key, image: run(key, image[None], mode)[0])(keys, images)
+        else:
+            outputs = run(None, images, mode)
+        return outputs.astype(jnp.float32)
+
+    @functools.cached_property
+    def _survey(self) -> _Survey:
+        """Traces the function once, to learn its weights and to check that it can be trained."""
+        initializers = {}
+        seen: dict[str, Any] = {}
+
+        def note(create: Any, shape: Any, dtype: Any, init: Any, context: Any) -> Any:
+            initializers[context.full_name] = init
+            return create(shape, dtype, init)
+
+        def trace(images: jax.Array) -> jax.Array:
+            with hk.custom_creator(note):
+                seen["output"] = self._network(images, Mode(training=True))
+            return seen["output"]
+
+        stateful = hk.transform_with_state(trace)
+        images = jax.ShapeDtypeStruct((1, *self.input_shape), jnp.float32)
+        params, state = jax.eval_shape(lambda x: stateful.init(jax.random.key(0), x), images)
+        if state:
+            raise UserError(
+                f"The model keeps mutable state ({', '.join(sorted(state))}), as BatchNorm does. "
+                "State is learned from the training data without clipping or noise, so it would "
+                "void the guarantee. Use GroupNorm or LayerNorm."
+            )
+        output = jax.ShapeDtypeStruct(seen["output"].shape, jnp.float32)
+        return _Survey(_flatten(params), initializers, output, self._draws(params, images))
+
+    def _draws(self, params: Any, images: jax.ShapeDtypeStruct) -> bool:
+        """Whether training takes random keys, which Haiku tells only by refusing to go without."""
+        apply = functools.partial(self._transformed.apply, mode=Mode(training=True))
+        try:
+            jax.eval_shape(apply, params, None, images)
+        except ValueError:
+            return True
+        return False
+
+
+def _flatten(params: Any) -> Weights:
+    flat = {f"{module}/{name}": x for module, each in params.items() for name, x in each.items()}
+    return dict(sorted(flat.items()))
+
+
+def _nest(weights: Weights) -> dict[str, Weights]:
+    params: dict[str, Weights] = {}
+    for path, value in weights.items():
+        module, _, name = path.rpartition("/")
+        params.setdefault(module, {})[name] = value
+    return params

@@ -1,0 +1,1 @@
+"""Everything that the guarantee rests on, apart from the updater that joins it up."""

@@ -1,0 +1,97 @@
+"""The one object that the sampler, the clipping, the noise and the accountant all read."""
+
+import dataclasses
+import functools
+import numbers
+from typing import Any
+
+from jax_privacy.errors import UserError
+from jax_privacy.privacy.accounting import Guarantee, Mechanism, account, check_accounting
+
+# Within this range, what float32 loses in squaring a gradient is far below the clip norm.
+_CLIP_NORM_RANGE = (1e-9, 1e9)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A whole training run, as the accountant sees it. An invalid plan cannot be made.
+
+    Training by it is (ε, δ)-differentially private for adding or removing one record, with N
+    public. `others` are the further mechanisms that the result depends on; ε covers them too.
+    """
+
+    num_examples: int
+    batch_size: int
+    steps: int
+    noise_multiplier: float
+    clip_norm: float | None
+    delta: float
+    accountant: str = "pld"
+    others: tuple[Mechanism, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.num_examples, numbers.Integral) and self.num_examples >= 1):
+            raise UserError(f"data.num_examples is {self.num_examples}. It must be 1 or more.")
+        if not (
+            isinstance(self.batch_size, numbers.Integral)
+            and 1 <= self.batch_size <= self.num_examples
+        ):
+            raise UserError(
+                f"training.batch_size is {self.batch_size}. It must lie between 1 and the "
+                f"number of training records, {self.num_examples:,}."
+            )
+        low, high = _CLIP_NORM_RANGE
+        if self.clip_norm is None:
+            if self.noise_multiplier != 0:
+                raise UserError("Noise without clipping protects nothing. Set privacy.clip_norm.")
+        elif not low <= self.clip_norm <= high:
+            raise UserError(
+                f"privacy.clip_norm is {self.clip_norm}. It must lie between {low:g} and {high:g}."
+            )
+        self._training(self.steps)  # Checks σ and the steps.
+        check_accounting(self.delta, self.accountant)
+
+    @property
+    def sampling_rate(self) -> float:
+        return self.batch_size / self.num_examples
+
+    @property
+    def mechanisms(self) -> tuple[Mechanism, ...]:
+        return (*self.others, self._training(self.steps))
+
+    @functools.cached_property
+    def guarantee(self) -> Guarantee:
+        return self.guarantee_after(self.steps)
+
+    @property
+    def epsilon(self) -> float:
+        return self.guarantee.epsilon
+
+    def guarantee_after(self, steps: int) -> Guarantee:
+        return account([*self.others, self._training(steps)], self.delta, self.accountant)
+
+    def require_step(self, step: int) -> None:
+        """Randomness exists only for the updates that were paid for, numbered from 0."""
+        if not 0 <= step < self.steps:
+            raise IndexError(f"Update {step} lies outside the plan of {self.steps} updates.")
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            **self.guarantee.as_json(),
+            "noise_multiplier": self.noise_multiplier,
+            "clip_norm": self.clip_norm,
+            "steps": self.steps,
+            "batch_size": self.batch_size,
+            "num_examples": self.num_examples,
+            "sampling_rate": self.sampling_rate,
+            "other_mechanisms": [dataclasses.asdict(other) for other in self.others],
+        }
+
+    @classmethod
+    def from_json(cls, record: dict[str, Any]) -> "Plan":
+        own = {field.name for field in dataclasses.fields(cls)} - {"others"}
+        others = tuple(Mechanism(**other) for other in record["other_mechanisms"])
+        return cls(**{name: record[name] for name in own}, others=others)
+
+    def _training(self, steps: int) -> Mechanism:
+        return Mechanism("training", self.sampling_rate, self.noise_multiplier, steps)

@@ -1,0 +1,1 @@
+"""From a plan, a model and records to trained weights."""

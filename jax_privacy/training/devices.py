@@ -1,0 +1,109 @@
+"""The devices of this host: starting JAX, compiling for them, and moving arrays on and off."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from jax_privacy import files
+from jax_privacy.errors import UserError
+
+AXIS = "devices"
+
+
+def start() -> None:
+    """Call before JAX first computes. What the user has configured is left as it is."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(files.cache_folder() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if not chosen and jax.config.values["jax_num_cpu_devices"] == -1:
+        # One device per core: XLA cannot spread one record's small products over cores well.
+        with contextlib.suppress(RuntimeError):
+            jax.config.update("jax_num_cpu_devices", _cores())
+
+
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def compiler_options(conv: str, devices: int) -> dict[str, Any]:
+    if not on_cpu():
+        return {}
+    # XLA's CPU backend drops optimization barriers before it fuses, and then recomputes whole
+    # chains of transforms inside each reduction, twenty times slower.
+    disabled = ["cse_barrier_expander"]
+    if devices >= _cores():
+        disabled.append("cpu-parallel-task-assigner")
+    options = {"xla_disable_hlo_passes": ",".join(disabled)}
+    if conv == "xla":
+        # The default hands per-record convolutions to a library that is ten times slower at them.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return options
+
+
+@dataclasses.dataclass(frozen=True)
+class Devices:
+    """The first `count` devices of each host. Arrays on them have a leading axis of `count`."""
+
+    count: int
+
+    def __post_init__(self) -> None:
+        available = jax.local_device_count()
+        if self.count > available or (jax.process_count() > 1 and self.count < available):
+            raise UserError(
+                f"training.devices is {self.count}, but this host has {available}, and with "
+                "several hosts each uses all of its own. Set it to 0."
+            )
+
+    @property
+    def total(self) -> int:
+        return self.count * jax.process_count()
+
+    def place(self, tree: Any) -> Any:
+        """Sends row i of each array to device i."""
+        return jax.device_put(tree, self._sharding)
+
+    def replicate(self, tree: Any) -> Any:
+        return self.place(
+            jax.tree.map(lambda x: np.broadcast_to(x, (self.count, *np.shape(x))), tree)
+        )
+
+    def compile(
+        self, function: Callable[..., Any], *shapes: Any, conv: str, donate: tuple[int, ...] = ()
+    ) -> Any:
+        """`function` on every device, for arguments that look like `shapes` on each."""
+
+        def stacked(like: Any) -> jax.ShapeDtypeStruct:
+            shape = (self.count, *like.shape)
+            return jax.ShapeDtypeStruct(shape, like.dtype, sharding=self._sharding)
+
+        mapped = jax.pmap(function, AXIS, donate_argnums=donate)
+        lowered = mapped.lower(*jax.tree.map(stacked, shapes))
+        return lowered.compile(compiler_options(conv, self.count))
+
+    @functools.cached_property
+    def _sharding(self) -> jax.NamedSharding:
+        mesh = jax.sharding.Mesh(np.array(jax.local_devices()[: self.count]), (AXIS,))
+        return jax.NamedSharding(mesh, jax.P(AXIS))
+
+
+def first_copy(tree: Any) -> Any:
+    """A replicated tree, as NumPy arrays."""
+    return jax.tree.map(lambda x: np.asarray(x.addressable_shards[0].data)[0], tree)
+
+
+def describe(count: int) -> str:
+    hosts = f" on each of {jax.process_count()} hosts" if jax.process_count() > 1 else ""
+    return f"{count} × {jax.local_devices()[0].device_kind}{hosts}"

@@ -1,0 +1,90 @@
+"""Several processes on one run. With one process, all of this does nothing."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from jax_privacy.errors import RunError, UserError
+
+Value = TypeVar("Value")
+
+
+def connect(coordinator: str | None, count: int | None, index: int | None) -> None:
+    """Joins the other hosts, as given, or as Slurm launched them with srun."""
+    given = [each is not None for each in (coordinator, count, index)]
+    if not any(given) and int(os.environ.get("SLURM_STEP_NUM_TASKS", "1")) == 1:
+        return
+    # JAX would take SIGTERM for itself, and the run would not save.
+    jax.config.update("jax_enable_preemption_service", False)
+    if not any(given):
+        # Left alone, JAX gives each task one GPU, which is right only with a task per GPU.
+        alone = os.environ["SLURM_STEP_NUM_TASKS"] == os.environ.get("SLURM_STEP_NUM_NODES")
+        gpus = int(os.environ.get("SLURM_GPUS_ON_NODE", "0"))
+        jax.distributed.initialize(local_device_ids=range(gpus) if alone and gpus else None)
+        return
+    if coordinator is None or count is None or index is None or not 0 <= index < count:
+        raise UserError(
+            "Give --coordinator=HOST:PORT, --num_processes=N and --process_id (0 to N-1) together."
+        )
+    if not coordinator.rpartition(":")[2].isdigit():
+        raise UserError(f"--coordinator is {coordinator!r}. Write it as HOST:PORT.")
+    is_loopback = coordinator.startswith(("127.", "localhost:"))
+    jax.distributed.initialize(
+        coordinator,
+        count,
+        index,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if is_loopback else None,
+    )
+
+
+def is_leader() -> bool:
+    """The one host that reads and writes the run's folder."""
+    return jax.process_index() == 0
+
+
+def gather(values: np.ndarray) -> np.ndarray:
+    """Every host's 32-bit values, along a new first axis."""
+    if jax.process_count() == 1:
+        return values[None]
+    return np.asarray(multihost_utils.process_allgather(values))
+
+
+def highest(*values: int) -> list[int]:
+    """For each value, the largest on any host: how they agree to stop, save or try again."""
+    return list(gather(np.array(values, np.int32)).max(axis=0).tolist())
+
+
+def from_leader(action: Callable[[], Value]) -> Value:
+    """Runs `action` on the leader. All hosts get its JSON result, or raise its error."""
+    if jax.process_count() == 1:
+        return action()
+    outcome: dict[str, Any] = {}
+    if is_leader():
+        try:
+            outcome = {"value": action()}
+        except (UserError, RunError, OSError) as error:
+            outcome = {"error": str(error), "is_mistake": isinstance(error, UserError)}
+    sent = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
+    size = int(share(np.int32(sent.size)))
+    outcome = json.loads(share(np.resize(sent, size)).tobytes())
+    if "error" in outcome:
+        raise (UserError if outcome["is_mistake"] else RunError)(outcome["error"])
+    value: Value = outcome["value"]
+    return value
+
+
+def share(tree: Any) -> Any:
+    """The leader's arrays on every host. The others pass any arrays of the same shapes."""
+    if jax.process_count() == 1:
+        return tree
+
+    def one(array: np.ndarray) -> np.ndarray:
+        return np.asarray(multihost_utils.broadcast_one_to_all(array), array.dtype)
+
+    return jax.tree.map(one, tree)

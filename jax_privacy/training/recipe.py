@@ -1,0 +1,61 @@
+"""What a run trains, and the state that it carries from one update to the next."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import optax
+
+from jax_privacy.data.records import Batch
+from jax_privacy.models.model import Weights
+from jax_privacy.privacy.plan import Plan
+from jax_privacy.training.objective import Objective
+
+
+class State(NamedTuple):
+    step: Any
+    weights: Weights
+    average: Weights
+    optimizer: Any
+    frozen: Weights
+
+    @property
+    def last(self) -> Weights:
+        return {**self.frozen, **self.weights}
+
+    @property
+    def released(self) -> Weights:
+        return {**self.last, **self.average}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """All that decides what an update computes. `record` gives the shapes of one."""
+
+    plan: Plan
+    objective: Objective
+    optimizer: optax.GradientTransformation
+    ema_decay: float
+    trainable: frozenset[str]
+    record: Batch
+
+    @property
+    def views_per_record(self) -> int:
+        return int(self.record.labels.shape[0]) * self.objective.views.multiplicity
+
+    def initial_state(self, start: Weights) -> State:
+        weights = {name: start[name] for name in sorted(self.trainable)}
+        frozen = {name: value for name, value in start.items() if name not in self.trainable}
+        average = dict(weights) if self.ema_decay else {}
+        return State(np.int32(0), weights, average, self.optimizer.init(weights), frozen)
+
+    @functools.cached_property
+    def state_shapes(self) -> State:
+        shapes: State = jax.eval_shape(self.initial_state, self.objective.model.shapes)
+        return shapes
+
+    @property
+    def trainable_size(self) -> int:
+        return sum(like.size for like in self.state_shapes.weights.values())

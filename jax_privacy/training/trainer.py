@@ -1,0 +1,123 @@
+"""Feeds the updater: this host's share of each batch, and the noise, both made ahead."""
+
+import concurrent.futures
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+import jax
+import numpy as np
+
+from jax_privacy import console
+from jax_privacy.data.prefetch import prefetch
+from jax_privacy.data.records import Batch, Records
+from jax_privacy.errors import RunError
+from jax_privacy.privacy.noise import gaussian_noise
+from jax_privacy.privacy.secret import Secret
+from jax_privacy.training import hosts
+from jax_privacy.training.recipe import State
+from jax_privacy.training.updater import Total, Updater, draw
+
+_CALLS_READ_AHEAD = 3
+# Those read ahead, one being read, and those queued on the device.
+CALLS_IN_MEMORY = _CALLS_READ_AHEAD + 4
+
+
+class Trainer:
+    """Takes the plan's updates in order. Use it in a `with` block, which ends its threads."""
+
+    def __init__(self, updater: Updater, records: Records, secret: Secret, start: State) -> None:
+        self.updater = updater
+        self.step = int(start.step)
+        self.state: State = updater.devices.replicate(start)
+        self._records, self._secret = records, secret
+        self._noise_maker = concurrent.futures.ThreadPoolExecutor(1, "noise")
+        self._reading = contextlib.ExitStack()
+        self._batches: Iterator[Batch | None] | None = None
+
+    def __enter__(self) -> "Trainer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop_reading()
+        self._noise_maker.shutdown()
+
+    def update(self, progress: Callable[[float], None] = lambda _: None) -> dict[str, float]:
+        """One update, whose diagnostics are returned. If `progress` raises, none is made."""
+        recipe = self.updater.recipe
+        recipe.plan.require_step(self.step)
+        noise = self._noise_maker.submit(
+            gaussian_noise, recipe.plan, self._secret, self.step, recipe.trainable_size
+        )
+        while (total := self._try_total(progress)) is None:
+            self._use_less_memory()
+        self.state, diagnostics = self.updater.apply(
+            self.state, total, self.updater.devices.replicate(noise.result())
+        )
+        self.step += 1
+        return diagnostics
+
+    def _try_total(self, progress: Callable[[float], None]) -> Total | None:
+        """None, on every host, if any of them ran out of memory."""
+        if self._batches is None:
+            ahead = prefetch(self._read_from(self.step), _CALLS_READ_AHEAD)
+            self._batches = self._reading.enter_context(ahead)
+        calls = itertools.count(1)
+        share = (
+            self._rows_per_call * self.updater.devices.total / self.updater.recipe.plan.batch_size
+        )
+        total = None
+        try:
+            batches = iter(self._batches.__next__, None)
+            total = self.updater.total(self.state, batches, lambda: progress(next(calls) * share))
+        except BaseException as error:
+            self._stop_reading()
+            if not is_out_of_memory(error):
+                raise
+        (any_failed,) = hosts.highest(total is None)
+        return None if any_failed else total
+
+    def _use_less_memory(self) -> None:
+        self._stop_reading()
+        recipe = self.updater.recipe
+        layout = self.updater.layout.halved(recipe.views_per_record)
+        if layout is None:
+            raise RunError(
+                "Out of memory even with one view at a time. Free the device's memory, and run "
+                "the same command to go on from the last checkpoint."
+            )
+        console.warn(f"Out of memory. Compiling again, to redo this update with {layout}.")
+        self.updater = Updater(recipe, layout)
+
+    def _stop_reading(self) -> None:
+        self._batches = None
+        self._reading.close()
+
+    @property
+    def _rows_per_call(self) -> int:
+        return self.updater.layout.steps_per_call * self.updater.layout.per_device_batch_size
+
+    def _read_from(self, first_step: int) -> Iterator[Batch | None]:
+        """Each update's batches, on the devices, followed by None."""
+        plan, devices, rows = self.updater.recipe.plan, self.updater.devices, self._rows_per_call
+        shape = (devices.count, self.updater.layout.steps_per_call, -1)
+        mine = range(jax.process_index() * devices.count, (jax.process_index() + 1) * devices.count)
+        for step in range(first_step, plan.steps):
+            indices, keys = draw(plan, self._secret, step, len(self._records))
+            for call in range(math.ceil(len(indices) / (rows * devices.total))):
+                # Dealt out like cards, so that the devices finish together.
+                start, stop = call * rows * devices.total, (call + 1) * rows * devices.total
+                hands = [slice(start + device, stop, devices.total) for device in mine]
+                read = [self._records.read(indices[hand], keys[hand], rows) for hand in hands]
+                stacked = jax.tree.map(lambda *each: np.stack(each), *read)
+                yield devices.place(jax.tree.map(lambda x: x.reshape(shape + x.shape[2:]), stacked))
+            yield None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("resource_exhausted", "out of memory", "bad_alloc")
+    from_xla = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+    return isinstance(error, MemoryError) or (
+        from_xla and any(sign in str(error).casefold() for sign in signs)
+    )

@@ -1,0 +1,159 @@
+"""One update of DP-SGD. Its six steps are the three functions at the top."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from jax_privacy.data.records import Batch
+from jax_privacy.models.model import Weights
+from jax_privacy.privacy.clipping import clipped_sum
+from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.sampling import poisson_sample, record_keys
+from jax_privacy.privacy.secret import Secret
+from jax_privacy.training.devices import AXIS, Devices
+from jax_privacy.training.layout import Layout
+from jax_privacy.training.recipe import Recipe, State
+
+
+class Total(NamedTuple):
+    """What one device has summed so far. `tallies` are diagnostics, and are not private."""
+
+    gradient: Weights
+    tallies: Any
+
+
+TALLIES = ("records", "loss", "gradient_norm", "clipped", "non_finite")
+
+
+def draw(plan: Plan, secret: Secret, step: int, records: int) -> tuple[np.ndarray, np.ndarray]:
+    # 1. Each record joins the batch independently, with probability B/N.
+    indices = poisson_sample(plan, secret, step, records)
+    return indices, record_keys(secret, step, indices)
+
+
+def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Total:
+    def loss(weights: Weights, record: Batch) -> jax.Array:
+        return recipe.objective.loss({**state.frozen, **weights}, record, layout)
+
+    # 2. A record's gradient is that of its loss, averaged over its views.
+    losses, gradients = jax.vmap(jax.value_and_grad(loss), (None, 0))(state.weights, batch)
+    # 3. It is divided by max(C, its norm).
+    present = batch.shares[:, 0] > 0
+    clipped, norms = clipped_sum(gradients, present, recipe.plan.clip_norm)
+    # 4. These are summed in float32, over as many steps as it takes.
+    return jax.tree.map(jnp.add, total, Total(clipped, _tally(recipe, present, losses, norms)))
+
+
+def apply(recipe: Recipe, state: State, total: Total, noise: jax.Array) -> State:
+    # 5. The devices' sums are added, and then the noise, once. The divisor is always B.
+    summed, noises = jax.lax.psum(total.gradient, AXIS), _cut_up(noise, state.weights)
+    gradient = {name: (summed[name] + noises[name]) / recipe.plan.batch_size for name in summed}
+    # 6. Optax applies the result, and the average moves once.
+    change, optimizer = recipe.optimizer.update(gradient, state.optimizer, state.weights)
+    weights: Any = optax.apply_updates(state.weights, change)
+    done = state.step.astype(jnp.float32)
+    pull = jnp.maximum(1 - recipe.ema_decay, 9 / (10 + done))
+    average = {name: old + pull * (weights[name] - old) for name, old in state.average.items()}
+    return State(state.step + 1, weights, average, optimizer, state.frozen)
+
+
+class Updater:
+    """`accumulate` and `apply`, compiled once for a layout. Arrays have a leading device axis."""
+
+    def __init__(self, recipe: Recipe, layout: Layout) -> None:
+        self.recipe, self.layout = recipe, layout
+        self.devices = Devices(layout.devices)
+        self._total_shapes = Total(recipe.state_shapes.weights, np.zeros(len(TALLIES), np.float32))
+
+    def total(
+        self, state: State, batches: Iterable[Batch], progress: Callable[[], None] = lambda: None
+    ) -> Total:
+        """Each device's sum over `batches`. The state is not touched, so this can be redone."""
+        total = self._zeros(state.weights)
+        queued = []
+        for batch in batches:
+            total, marker = self.step(total, state, batch)
+            queued.append(marker)
+            # The device always has its next step waiting, but never a whole batch of inputs.
+            if len(queued) > 2:
+                queued.pop(0).block_until_ready()
+                progress()
+        finished: Total = jax.block_until_ready(total)
+        return finished
+
+    def apply(self, state: State, total: Total, noise: jax.Array) -> tuple[State, dict[str, float]]:
+        """Uses up `state`. Also returns the tallies, and whether the new weights are finite."""
+        state, tallies, finite = self._apply(state, total, noise)
+        found = dict(zip(TALLIES, np.asarray(tallies)[0].tolist(), strict=True))
+        return state, {**found, "weights_are_finite": bool(np.asarray(finite)[0])}
+
+    def compile(self) -> None:
+        _ = self.step, self._zeros, self._apply
+
+    @functools.cached_property
+    def step(self) -> Any:
+        recipe, layout = self.recipe, self.layout
+
+        def call(total: Total, state: State, batches: Batch) -> tuple[Total, jax.Array]:
+            def one_step(index: Any, total: Total) -> Total:
+                batch = jax.tree.map(lambda x: x[index], batches)
+                return accumulate(recipe, layout, total, state, batch)
+
+            # Padding comes last, so a step that starts with it can be left out.
+            filled = jnp.sum(batches.shares[:, 0, 0] > 0)
+            if layout.steps_per_call == 1:
+                total = one_step(0, total)
+            else:
+                total = jax.lax.fori_loop(0, filled, one_step, total)
+            return total, filled
+
+        rows = (layout.steps_per_call, layout.per_device_batch_size)
+        batches = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(rows + x.shape, x.dtype), recipe.record
+        )
+        shapes = self._total_shapes, recipe.state_shapes, batches
+        return self.devices.compile(call, *shapes, conv=layout.conv, donate=(0,))
+
+    @functools.cached_property
+    def _zeros(self) -> Any:
+        def zeros(_: Weights) -> Any:
+            return jax.tree.map(lambda x: jnp.zeros(x.shape, jnp.float32), self._total_shapes)
+
+        return self.devices.compile(zeros, self._total_shapes.gradient, conv="")
+
+    @functools.cached_property
+    def _apply(self) -> Any:
+        def call(state: State, total: Total, noise: jax.Array) -> tuple[State, Any, jax.Array]:
+            state = apply(self.recipe, state, total, noise)
+            finite = jnp.stack([jnp.isfinite(jnp.sum(x)) for x in state.weights.values()]).all()
+            return state, jax.lax.psum(total.tallies, AXIS), finite
+
+        noise = jax.ShapeDtypeStruct((self.recipe.trainable_size,), jnp.float32)
+        shapes = self.recipe.state_shapes, self._total_shapes, noise
+        return self.devices.compile(call, *shapes, conv="", donate=(0,))
+
+
+def _cut_up(flat: jax.Array, like: Weights) -> Weights:
+    """Consecutive pieces for the weights in name order, so that no value is used twice."""
+    names = sorted(like)
+    pieces = jnp.split(flat, np.cumsum([like[name].size for name in names])[:-1])
+    return {
+        name: piece.reshape(like[name].shape) for name, piece in zip(names, pieces, strict=True)
+    }
+
+
+def _tally(recipe: Recipe, present: jax.Array, losses: jax.Array, norms: jax.Array) -> jax.Array:
+    counted = present & jnp.isfinite(norms)
+    columns = [
+        present,
+        jnp.where(counted & jnp.isfinite(losses), losses, 0),
+        jnp.where(counted, norms, 0),
+        counted & (norms > (recipe.plan.clip_norm or np.inf)),
+        present & ~counted,
+    ]
+    return jnp.stack([column.astype(jnp.float32).sum() for column in columns])

@@ -1,0 +1,30 @@
+# Sourced by the other scripts. `use_environment FILE` puts on PATH a virtual environment with
+# FILE's pins and this checkout. It installs only when the pins change, so later runs are offline.
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+find_python() {
+  for candidate in ${PYTHON:-python3 python3.11 python3.12 python3.13 python}; do
+    if "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+      echo "$candidate"
+      return
+    fi
+  done
+  echo "Error: Python 3.11 or later is needed. Install it, or name it in \$PYTHON." >&2
+  return 2
+}
+
+use_environment() {
+  local venv="$root/.venv" python
+  local installed="$venv/installed-$1"
+  if ! cmp -s "$root/$1" "$installed"; then
+    echo "Installing $1 into $venv; this happens once." >&2
+    if [ ! -x "$venv/bin/pip" ]; then
+      python=$(find_python)
+      "$python" -m venv --clear "$venv" >&2
+    fi
+    "$venv/bin/python" -m pip install --quiet --requirement "$root/$1" >&2
+    "$venv/bin/python" -m pip install --quiet --no-deps --editable "$root" >&2
+    cp "$root/$1" "$installed"
+  fi
+  export PATH="$venv/bin:$PATH"
+}

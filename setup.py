@@ -1,0 +1,64 @@
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+
+setup(
+    name="jax-privacy-images",
+    version=re.findall(r'__version__ = "(.+)"', (ROOT / "jax_privacy/__init__.py").read_text())[0],
+    description="Differentially private image classification in JAX",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    packages=[
+        *find_packages(include=["jax_privacy", "jax_privacy.*"]),
+        "jax_privacy.configs",
+        "jax_privacy.data.sample",
+        "jax_privacy.experiments",
+    ],
+    package_dir={"jax_privacy.configs": "configs", "jax_privacy.experiments": "experiments"},
+    package_data={"jax_privacy": ["py.typed"], "jax_privacy.data.sample": ["*.npz", "LICENSE"]},
+    entry_points={"console_scripts": ["jax-privacy = jax_privacy.cli:main"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "dm-haiku>=0.0.17,<0.1",
+        "dp-accounting>=0.6,<0.7",
+        "filelock>=3.13",
+        "huggingface-hub>=0.30",
+        "jax>=0.10.2,<0.13",
+        "jaxlib>=0.10.2,<0.13",
+        "matplotlib>=3.9",
+        "ml-collections>=1.1,<2",
+        "numpy>=2.1,<3",
+        "optax>=0.2.9,<0.3",
+        "orbax-checkpoint>=0.12.13,<0.13",
+        "pillow>=11",
+        "pooch>=1.8,<2",
+        "psutil>=6",
+        "randomgen>=2.1,<3",
+        "safetensors>=0.5",
+        "scipy>=1.14",
+        "submitit>=1.5,<2",
+        "tensorboardX>=2.6.4,<3",
+        "tensorflow-datasets>=4.9.10,<5",
+        "tqdm>=4.66",
+    ],
+    extras_require={
+        "cuda": ["jax[cuda12]"],
+        "tensorflow": ["tensorflow>=2.18", "importlib_resources"],
+        "dev": [
+            "build",
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "prv-accountant",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "setuptools",
+        ],
+    },
+)
