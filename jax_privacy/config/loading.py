@@ -11,7 +11,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jax_privacy.config.base import SOLVED_FIELDS
+from jax_privacy.config.base import SOLVED_FIELDS, base_config
 from jax_privacy.config.flat import flatten
 from jax_privacy.errors import UserError
 
@@ -53,8 +53,11 @@ def call_file(name_or_path: str | PathLike[str], kind: str, function: str) -> An
 def load_config(name_or_path: str | PathLike[str]) -> ConfigDict:
     """The config of a file that defines `get_config()`, or a shipped one such as 'quickstart'."""
     config = call_file(name_or_path, "configs", "get_config")
-    if not isinstance(config, ConfigDict):
-        raise UserError(f"get_config() in {name_or_path} must return the config that it builds.")
+    if not isinstance(config, ConfigDict) or flatten(base_config()).keys() - flatten(config).keys():
+        raise UserError(
+            f"get_config() in {name_or_path} must return the config that it builds, starting "
+            "from jax_privacy.base_config()."
+        )
     config.lock()
     return config
 

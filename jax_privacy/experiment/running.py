@@ -42,6 +42,7 @@ def train(config: ConfigDict, workdir: str | PathLike[str]) -> dict[str, Any]:
 
 def estimate_memory(config: ConfigDict, plan: Plan) -> memory.Estimate:
     devices.start()
+    devices.require(config.training.devices)
     console.say(_COMPILING)
     wishes, limit = building.layout_wishes(config), config.training.memory_limit_gb
     return tuning.choose(Setup(config).recipe(plan), wishes, limit)[1]
@@ -61,6 +62,7 @@ class Run:
 
     def complete(self) -> dict[str, Any]:
         devices.start()
+        devices.require(self.setup.config.training.devices)
         with contextlib.ExitStack() as held:
             hosts.from_leader(lambda: held.enter_context(self.folder.claim()))
             begun = hosts.from_leader(self.folder.begun)
@@ -128,7 +130,6 @@ class Run:
     def _compile(self, recipe: Recipe) -> Updater:
         config = self.setup.config
         wishes = building.layout_wishes(config)
-        devices.Devices(wishes.devices or jax.local_device_count())
         weights = sum(like.size for like in self.setup.model.shapes.values())
         name = self.setup.blueprint.architecture["name"]
         self._say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")

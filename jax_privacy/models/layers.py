@@ -1,5 +1,6 @@
 """Haiku layers. Weights are stored in float32 and meet the activations in their precision."""
 
+import contextlib
 import functools
 import math
 
@@ -14,6 +15,11 @@ from jax_privacy.models.conv.patches import windows
 from jax_privacy.models.model import Mode
 
 
+def scope(name: str) -> contextlib.AbstractContextManager[None]:
+    """Weights made in here have exactly this prefix, so that published names can be kept."""
+    return hk.name_scope(hk.force_name(name))
+
+
 def standardised_conv(
     x: jax.Array,
     name: str,
@@ -26,7 +32,7 @@ def standardised_conv(
     """A SAME convolution whose filters each have mean 0 and length `gain`."""
     shape = (size, size, x.shape[-1], channels)
     fan_in = math.prod(shape[:-1])
-    with hk.name_scope(name):
+    with scope(name):
         w = hk.get_parameter("w", shape, init=init.normal(fan_in**-0.5))
         bias = hk.get_parameter("bias", [channels], init=init.ZEROS)
         if standardise:
@@ -53,7 +59,7 @@ def conv(
 ) -> jax.Array:
     shape = (size, size, x.shape[-1], channels)
     start = init.uniform(math.prod(shape[:-1]) ** -0.5)
-    with hk.name_scope(name):
+    with scope(name):
         w = hk.get_parameter("w", shape, init=start)
         bias = hk.get_parameter("b", [channels], init=start)
     return convolve(x, w, stride, padding, mode.conv) + bias.astype(x.dtype)[None, None, None]
@@ -64,14 +70,14 @@ def dense(
 ) -> jax.Array:
     """With `weights` given the bias starts at zero; else both start uniform in ±1/√fan_in."""
     default = init.uniform(x.shape[-1] ** -0.5)
-    with hk.name_scope(name):
+    with scope(name):
         w = hk.get_parameter("w", (x.shape[-1], features), init=weights or default)
         bias = hk.get_parameter("b", [features], init=init.ZEROS if weights else default)
     return x @ w.astype(x.dtype) + jnp.expand_dims(bias.astype(x.dtype), range(x.ndim - 1))
 
 
 def relu_group_norm(x: jax.Array, name: str, mode: Mode, groups: int = 16) -> jax.Array:
-    with hk.name_scope(name):
+    with scope(name):
         scale = hk.get_parameter("scale", x.shape[-1:], init=init.ONES)
         offset = hk.get_parameter("offset", x.shape[-1:], init=init.ZEROS)
     implementation = group_norm.plain if mode.conv == "xla" else group_norm.fused

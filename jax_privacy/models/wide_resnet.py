@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 
-import haiku as hk
 import jax
 
 from jax_privacy.models import initializers, layers
@@ -22,20 +21,20 @@ class WideResNet:
         return self.head(self.features(images, mode), mode)
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
-        with hk.name_scope("wide_res_net"):
-            x = self._conv(images, "First_conv", mode, 16, 3)
-            for group in (1, 2, 3):
-                for index in range((self.depth - 4) // 6):
-                    block = functools.partial(self._block, mode=mode, group=group, index=index)
-                    x = mode.block(block)(x)
-            return layers.spatial_mean(self._activate(x, "Final_norm", mode))
+        x = self._conv(images, "wide_res_net/First_conv", mode, 16, 3)
+        for group in (1, 2, 3):
+            for index in range((self.depth - 4) // 6):
+                x = mode.block(functools.partial(self._block, mode=mode, group=group, index=index))(
+                    x
+                )
+        return layers.spatial_mean(self._activate(x, "wide_res_net/Final_norm", mode))
 
     def head(self, features: jax.Array, mode: Mode) -> jax.Array:
         start = initializers.truncated_normal(features.shape[-1] ** -0.5)
         return layers.dense(features, "wide_res_net/Softmax", self.classes, start)
 
     def _block(self, x: jax.Array, mode: Mode, group: int, index: int) -> jax.Array:
-        name = f"Block_{group}"
+        name = f"wide_res_net/Block_{group}"
         channels = 8 * 2**group * self.width
         stride = 2 if group > 1 and index == 0 else 1
         shortcut = x

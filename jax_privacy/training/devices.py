@@ -34,6 +34,15 @@ def _cores() -> int:
     return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
 
 
+def require(count: int) -> None:
+    available = jax.local_device_count()
+    if count > available or (jax.process_count() > 1 and 0 < count < available):
+        raise UserError(
+            f"training.devices is {count}, but this host has {available}, and with several hosts "
+            "each uses all of its own. Set it to 0."
+        )
+
+
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
@@ -58,14 +67,6 @@ class Devices:
     """The first `count` devices of each host. Arrays on them have a leading axis of `count`."""
 
     count: int
-
-    def __post_init__(self) -> None:
-        available = jax.local_device_count()
-        if self.count > available or (jax.process_count() > 1 and self.count < available):
-            raise UserError(
-                f"training.devices is {self.count}, but this host has {available}, and with "
-                "several hosts each uses all of its own. Set it to 0."
-            )
 
     @property
     def total(self) -> int:

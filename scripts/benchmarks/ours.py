@@ -1,0 +1,59 @@
+"""Our contender: the real trainer, with sampling, loading, views, noise and the optimiser."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import protocol
+
+import jax_privacy
+from jax_privacy.config import override
+from jax_privacy.experiment import building
+from jax_privacy.experiment.setup import Setup
+from jax_privacy.privacy.secret import Secret
+from jax_privacy.training import devices, tuning
+from jax_privacy.training.trainer import Trainer
+
+
+def config_for(workload, folder, records=10_000, **changes):
+    generator = np.random.default_rng(0)
+    images = generator.integers(0, 256, (records, *workload.image), np.uint8)
+    np.savez(Path(folder, "data.npz"), train_images=images, train_labels=np.arange(records) % 10)
+    config = jax_privacy.load_config(
+        "cifar10_wrn_16_4_eps1" if workload.depth else "fashion_mnist_cnn"
+    )
+    settings = {
+        "data.name": "npz",
+        "data.path": str(Path(folder, "data.npz")),
+        "data.holdout": 0.0,
+        "model.depth": workload.depth or 16,
+        "model.width": workload.width or 4,
+        "augment.multiplicity": workload.views,
+        "privacy.solve_for": "epsilon",
+        "privacy.accountant": "rdp",
+        "privacy.delta": 1e-7,
+        "training.batch_size": workload.batch_size,
+        "training.steps": 100_000,
+        "optimizer.learning_rate": 0.001,
+    }
+    override(config, {**settings, **changes})
+    return config
+
+
+def trainer_for(config):
+    devices.start()
+    setup = Setup(config)
+    recipe = setup.recipe(setup.solve())
+    updater, _ = tuning.choose(
+        recipe, building.layout_wishes(config), config.training.memory_limit_gb
+    )
+    start = recipe.initial_state(setup.initial_weights())
+    return Trainer(updater, setup.records(setup.data.train), Secret.fresh(), start)
+
+
+if __name__ == "__main__":
+    workload, variant = protocol.assignment()
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = trainer_for(config_for(workload, folder, **variant))
+    with trainer:
+        protocol.serve(lambda: trainer.update()["records"] * workload.views)

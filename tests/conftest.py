@@ -1,0 +1,47 @@
+"""Four simulated devices, quick compilation, and no way to reach a real download address."""
+
+import os
+import tempfile
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["XLA_FLAGS"] = (
+    "--xla_force_host_platform_device_count=4 --xla_backend_optimization_level=0"
+)
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+# Nothing listens on the loopback's port 1. Tests of downloads start a server of their own.
+os.environ["JAX_PRIVACY_MIRROR"] = "http://127.0.0.1:1"
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="jax_privacy_tests")
+    os.environ["JAX_PRIVACY_CACHE"] = _cache.name
+    os.environ["TFDS_DATA_DIR"] = os.path.join(_cache.name, "tensorflow_datasets")
+
+import hypothesis
+import pytest
+
+from jax_privacy import cli
+from jax_privacy.training import devices
+from tests import runs
+
+devices.start()
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs jax-privacy in this process, from an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        capsys.readouterr()
+        status = cli.main([str(word) for word in words])
+        return runs.Outcome(status, *capsys.readouterr())
+
+    return run

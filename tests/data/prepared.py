@@ -1,0 +1,36 @@
+"""Writes a prepared TFDS folder, with TFDS's own encoder and no TensorFlow."""
+
+import io
+import json
+
+import numpy as np
+from PIL import Image
+
+
+def write_tfds(root, name, parts, file_format, classes=10):
+    from array_record.python.array_record_module import ArrayRecordWriter
+    from tensorboardX.record_writer import RecordWriter
+    from tensorflow_datasets.core import features as kinds
+
+    folder = root / name / "3.0.2"
+    folder.mkdir(parents=True)
+    image = kinds.Image(shape=next(iter(parts.values()))[0].shape[1:])
+    features = kinds.FeaturesDict({"image": image, "label": kinds.ClassLabel(num_classes=classes)})
+    features.save_config(str(folder))
+    splits = []
+    for split, (images, labels) in parts.items():
+        shards = np.array_split(np.arange(len(images)), 2)
+        for number, shard in enumerate(shards):
+            path = str(folder / f"{name}-{split}.{file_format}-{number:05d}-of-00002")
+            is_tfrecord = file_format == "tfrecord"
+            writer = RecordWriter(path) if is_tfrecord else ArrayRecordWriter(path, "group_size:1")
+            for index in shard:
+                png = io.BytesIO()
+                Image.fromarray(images[index]).save(png, "PNG")
+                example = {"image": png.getvalue(), "label": int(labels[index])}
+                writer.write(features.serialize_example(example))
+            writer.close()
+        splits.append({"name": split, "shardLengths": [str(len(shard)) for shard in shards]})
+    info = {"name": name, "version": "3.0.2", "fileFormat": file_format, "splits": splits}
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    return folder

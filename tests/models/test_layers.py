@@ -1,0 +1,114 @@
+"""Each fast layer against the plain one, in its value and in each record's gradients."""
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jax_privacy.errors import UserError
+from jax_privacy.models import group_norm, layers
+from jax_privacy.models.conv import convolve
+from jax_privacy.models.model import Mode, Model
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def assert_same_layer(fast, plain, x, *weights, tolerance=5e-5):
+    def per_record(layer):
+        def one(x):
+            y, backward = jax.vjp(layer, x, *weights)
+            return y, *backward(normal(*y.shape, seed=9).astype(y.dtype))
+
+        return jax.jit(jax.vmap(one))(x)
+
+    for ours, theirs in zip(per_record(fast), per_record(plain), strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        ours, theirs = np.float32(ours), np.float32(theirs)
+        assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize("path", ["winograd", "patches"])
+@pytest.mark.parametrize(
+    ("images", "filters", "stride", "padding"),
+    [
+        ((4, 12, 16, 16), (3, 3, 16, 32), 1, "SAME"),
+        ((1, 8, 8, 32), (3, 3, 32, 16), 1, 1),
+        ((9, 7, 5, 16), (3, 3, 16, 16), 1, "SAME"),
+        ((2, 8, 8, 16), (3, 3, 16, 16), 1, "VALID"),
+        ((2, 8, 7, 16), (3, 3, 16, 16), 2, "SAME"),
+        ((2, 9, 8, 16), (3, 3, 16, 16), 2, 1),
+        ((2, 7, 8, 16), (1, 1, 16, 8), 2, "SAME"),
+        ((1, 28, 28, 1), (8, 8, 1, 16), 2, 2),
+        ((1, 12, 12, 16), (4, 4, 16, 32), 2, "VALID"),
+        ((2, 17, 16, 3), (7, 7, 3, 8), 2, "SAME"),
+    ],
+)
+def test_convolution_paths_match_xla(path, images, filters, stride, padding):
+    assert_same_layer(
+        lambda x, w: convolve(x, w, stride, padding, path),
+        lambda x, w: convolve(x, w, stride, padding, "xla"),
+        normal(2, *images),
+        normal(*filters, seed=1),
+    )
+
+
+@pytest.mark.parametrize("path", ["winograd", "patches"])
+def test_convolution_paths_match_xla_in_bfloat16(path):
+    assert_same_layer(
+        lambda x, w: convolve(x, w, 1, "SAME", path),
+        lambda x, w: convolve(x, w, 1, "SAME", "xla"),
+        normal(2, 8, 8, 8, 16).astype(jnp.bfloat16),
+        normal(3, 3, 16, 16, seed=1),
+        tolerance=0.06,
+    )
+
+
+@pytest.mark.parametrize(("channels", "shift"), [(16, 0), (64, 3), (32, -10)])
+def test_fused_group_norm_matches_plain(channels, shift):
+    assert_same_layer(
+        lambda *inputs: group_norm.fused(*inputs, 16),
+        lambda *inputs: group_norm.plain(*inputs, 16),
+        normal(2, 3, 5, 6, channels) + shift,
+        normal(channels, seed=1),
+        normal(channels, seed=2),
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "padding"), [(2, 1, "VALID"), (2, 2, "VALID"), (3, 2, "SAME")]
+)
+def test_max_pool_matches_xla_even_with_ties(size, stride, padding):
+    window, strides = (1, size, size, 1), (1, stride, stride, 1)
+    assert_same_layer(
+        lambda x: layers.max_pool(x, size, stride, padding),
+        lambda x: jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, strides, padding),
+        normal(2, 2, 7, 8, 3).round(),
+    )
+
+
+def test_batch_norm_is_refused_with_the_reason():
+    def network(images, mode):
+        return hk.BatchNorm(True, True, 0.9)(images, is_training=True).mean(axis=(1, 2))
+
+    with pytest.raises(UserError, match=r"mutable state \(batch_norm.*void the guarantee"):
+        Model(network, (4, 4, 3)).initial_weights(0)
+
+
+def test_dropout_follows_each_images_own_key():
+    def network(images, mode):
+        x = layers.dense(images.reshape(len(images), -1), "ours", 64)
+        return hk.Linear(3)(hk.dropout(hk.next_rng_key(), 0.5, x) if mode.training else x)
+
+    model = Model(network, (2, 2, 1))
+    weights, images = model.initial_weights(0), np.ones((3, 2, 2, 1), np.float32)
+    keys = jax.random.split(jax.random.key(0), 3)
+    together = model.apply(weights, images, Mode(training=True), keys)
+    assert_allclose(
+        model.apply(weights, images[2:], Mode(training=True), keys[2:]), together[2:], 1e-5
+    )
+    assert not np.allclose(together[0], together[1])
+    assert np.ptp(model.apply(weights, images, Mode()), axis=0).max() < 1e-6

@@ -1,0 +1,86 @@
+"""Against figures that the authors' networks gave in float64, on weights made from their names."""
+
+import json
+import zlib
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from jax_privacy.models.cnn import TanhCNN
+from jax_privacy.models.conv import PATHS
+from jax_privacy.models.model import Mode, Model
+from jax_privacy.models.wide_resnet import WideResNet
+from jax_privacy.training.devices import compiler_options
+
+
+def fixed(name, shape):
+    z = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
+    if name.endswith("/w"):
+        z = z / np.sqrt(np.prod(shape[:-1]))
+    elif name != "images":
+        z = 0.1 * z + name.endswith(("gain", "scale"))
+    return np.asarray(z, np.float32)
+
+
+def check_against_figures(network, name, conv):
+    figures = json.loads(Path(__file__).with_name(f"{name}_figures.json").read_text())
+    shape = (figures["image_size"], figures["image_size"], 3)
+    model = Model(network, shape)
+    weights = {name: fixed(name, like.shape) for name, like in model.shapes.items()}
+    assert sum(each.size for each in weights.values()) == figures["num_parameters"]
+
+    def loss(weights, images):
+        logits = model.apply(weights, images, Mode(conv=conv))
+        return -jax.nn.log_softmax(logits)[:, 3].mean(), logits
+
+    run = jax.jit(
+        jax.value_and_grad(loss, has_aux=True), compiler_options=compiler_options(conv, 1)
+    )
+    (value, logits), gradients = run(weights, fixed("images", (2, *shape)))
+    assert_allclose(logits, figures["logits"], atol=1e-4, rtol=0)
+    assert value == pytest.approx(figures["loss"], abs=1e-4)
+    norms = {name: np.linalg.norm(np.ravel(each)) for name, each in gradients.items()}
+    assert np.linalg.norm(list(norms.values())) == pytest.approx(figures["gradient_norm"], rel=0.01)
+    expected = figures["gradient_norms"]
+    assert {name: norms[name] for name in expected} == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("conv", PATHS)
+def test_wrn_16_4(conv):
+    check_against_figures(WideResNet(10, 16, 4), "wrn_16_4", conv)
+
+
+@pytest.mark.parametrize(
+    ("network", "shape", "count"),
+    [
+        (WideResNet(10, 40, 4), (32, 32, 3), 8_961_306),
+        (WideResNet(10, 28, 10), (32, 32, 3), 36_500_378),
+        (TanhCNN(10), (28, 28, 1), 26_010),
+        (TanhCNN(10), (32, 32, 3), 550_570),
+    ],
+)
+def test_published_sizes(network, shape, count):
+    assert sum(like.size for like in Model(network, shape).shapes.values()) == count
+
+
+def test_the_wrn_starts_with_variance_one_over_fan_in():
+    model = Model(WideResNet(100, 10, 4), (8, 8, 3))
+    weights = model.initial_weights(0)
+    conv, head = weights["wide_res_net/Block_3Conv_0_1/w"], weights["wide_res_net/Softmax/w"]
+    assert conv.var() * 9 * 256 == pytest.approx(1, abs=0.02)
+    assert head.var() * 256 == pytest.approx(1, abs=0.03)
+    assert np.abs(head).max() < 2.28 / 16
+    assert (model.initial_weights(0)["wide_res_net/Softmax/w"] == head).all()
+    assert (model.initial_weights(1)["wide_res_net/Softmax/w"] != head).any()
+
+
+def test_the_wrn_switches_remove_their_weights():
+    def kinds(**switches):
+        names = Model(WideResNet(10, 10, 1, **switches), (8, 8, 3)).shapes
+        return {name.rpartition("/")[2] for name in names}
+
+    assert kinds() - kinds(group_norm=False) == {"scale", "offset"}
+    assert kinds() - kinds(weight_standardisation=False) == {"gain"}

@@ -1,0 +1,109 @@
+"""Two real processes on the loopback address, with two devices each."""
+
+import socket
+
+import numpy as np
+import pytest
+
+import jax_privacy
+from jax_privacy.training import hosts
+from tests import runs
+
+SETTINGS = {
+    "privacy.seed": 3,
+    "training.steps": 40,
+    "training.checkpoint_every": 5,
+    "training.per_device_batch_size": 2,
+    "augment.crop_padding": 2,
+    "optimizer.learning_rate": 0.1,
+}
+# Notes the records that it reads. Host 1 runs out of memory once, part-way through update 22.
+WATCHED = """
+import sys, jax
+from jax_privacy import cli
+from jax_privacy.data.records import Records
+from jax_privacy.training.devices import first_copy
+from jax_privacy.training.updater import Updater
+read, total = Records.read, Updater.total
+def noting(self, indices, keys, rows):
+    with open(f"read-{jax.process_index()}", "a") as file:
+        file.writelines(f"{key}\\n" for key in keys)
+    return read(self, indices, keys, rows)
+def failing(self, state, *rest):
+    found = total(self, state, *rest)
+    if jax.process_index() and first_copy(state.step) == 22 and self.layout.per_device_batch_size > 1:
+        raise MemoryError
+    return found
+Records.read, Updater.total = noting, failing
+sys.exit(cli.main())
+"""
+
+
+@pytest.fixture
+def start_pair(tmp_path):
+    started = []
+
+    def start(*changes):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            port = probe.getsockname()[1]
+        for index, change in enumerate(changes):
+            flags = runs.tiny_flags({**SETTINGS, "training.devices": 0, **change})
+            flags += [
+                f"--coordinator=127.0.0.1:{port}",
+                "--num_processes=2",
+                f"--process_id={index}",
+            ]
+            options = {"devices": 2, "log": tmp_path / "log", "cwd": tmp_path, "program": WATCHED}
+            started.append(runs.start("train", *flags, f"--workdir=host-{index}", **options))
+        return started[-2:]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+    if started:
+        print((tmp_path / "log").read_text())
+
+
+def test_two_hosts_survive_a_kill_and_match_one_device(start_pair, tmp_path):
+    leader, follower = start_pair({}, {})
+    runs.wait_until(lambda: runs.saved_steps(tmp_path / "host-0"), leader)
+    follower.kill()
+    assert leader.wait(timeout=300) != 0
+    assert [process.wait(timeout=300) for process in start_pair({}, {})] == [0, 0]
+    assert "Resuming from update" in (tmp_path / "log").read_text()
+    assert (tmp_path / "log").read_text().count("Out of memory") == 2
+    assert not (tmp_path / "host-1").exists()
+    first, second = (set((tmp_path / f"read-{index}").read_text().splitlines()) for index in (0, 1))
+    assert not first & second
+    assert len(first) == pytest.approx(len(second), rel=0.2)
+
+    alone = jax_privacy.train(runs.tiny_config(SETTINGS), tmp_path / "alone")
+    together = runs.read_json(tmp_path / "host-0" / "result.json")
+    ours, theirs = (runs.flat(runs.weights(tmp_path / name)) for name in ("host-0", "alone"))
+    np.testing.assert_allclose(ours, theirs, atol=2e-5)
+    assert together["evaluation_examples"] == 101
+    assert together["loss"] == pytest.approx(alone["loss"], rel=1e-4)
+
+
+def test_hosts_that_differ_are_both_told(start_pair, tmp_path):
+    pair = start_pair({}, {"privacy.noise_multiplier": 2})
+    assert [process.wait(timeout=300) for process in pair] == [2, 2]
+    assert (tmp_path / "log").read_text().count("The hosts differ") == 2
+
+
+def test_slurm_is_found_by_itself(monkeypatch):
+    calls = []
+    monkeypatch.setattr("jax.distributed.initialize", lambda **options: calls.append(options))
+    monkeypatch.setenv("SLURM_NTASKS", "2")
+    hosts.connect(None, None, None)
+    assert not calls, "a batch script that is not under srun is one process"
+    for name, value in (("STEP_NUM_TASKS", "2"), ("STEP_NUM_NODES", "2"), ("GPUS_ON_NODE", "4")):
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    hosts.connect(None, None, None)
+    assert [list(call["local_device_ids"]) for call in calls] == [[0, 1, 2, 3]]
+
+
+def test_half_the_flags_are_refused(command):
+    assert command("train", "--config=quickstart", "--num_processes=2").status == 2
