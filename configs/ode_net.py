@@ -7,7 +7,6 @@ Accuracy:  see docs/memory.md
 """
 
 import haiku as hk
-import jax
 import jax.numpy as jnp
 
 from jax_privacy import UserError, load_config

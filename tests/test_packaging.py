@@ -24,7 +24,7 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
 
     program = (
         "import sys, jax_privacy.cli, jax_privacy.config.loading as loading\n"
-        f"assert str(loading.shipped('configs')['quickstart']).startswith({str(site.resolve())!r})\n"
+        f"assert loading.shipped('configs')['quickstart'].is_relative_to({str(site)!r})\n"
         "sys.exit(jax_privacy.cli.main())"
     )
     subprocess.run(

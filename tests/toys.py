@@ -3,7 +3,6 @@
 import dataclasses
 
 import haiku as hk
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -55,9 +54,8 @@ def records_of(inputs, labels=None, groups=None, images_per_group=1):
 
 
 def recipe_for(plan, objective, records, optimizer=None, ema_decay=0.0, trainable=None):
-    record = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), records.empty(1))
     names = frozenset(trainable or objective.model.shapes)
-    return Recipe(plan, objective, optimizer or optax.sgd(1.0), ema_decay, names, record)
+    return Recipe(plan, objective, optimizer or optax.sgd(1.0), ema_decay, names, records.shapes)
 
 
 def trainer_for(recipe, records, layout, secret=0, updater=None):
@@ -77,7 +75,7 @@ def toy(
     recipe_options=None,
     **layout,
 ):
-    """A trainer on records whose gradients are given: (records, size), or (records, views, size)."""
+    """A trainer on given gradients: (records, size), or (records, views, size)."""
     gradients = np.asarray(gradients, np.float32)
     if gradients.ndim == 2:
         gradients = gradients[:, None]

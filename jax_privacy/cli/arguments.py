@@ -70,6 +70,38 @@ def _parser() -> argparse.ArgumentParser:
     add("--memory", action="store_true", help="also read the data, compile, and estimate memory")
     add("--settings", action="store_true", help="print every setting and its value instead")
 
+    add = command("sweep", "Run a grid of configs, resume it, and write its table.", config=False)
+    add("--experiment", metavar="E", help="an experiment file, or the name of a shipped one")
+    add("--epsilons", metavar="1,2,4", help="with --config: the budgets to train at")
+    add("--seeds", type=int, metavar="N", help="how many runs for each row")
+    add("--workdir", metavar="DIR", help="the sweep's folder (default: runs/sweep-<name>)")
+    add("--dry_run", action="store_true", help="print each row's plan and cost, and stop")
+    add(
+        "--slurm",
+        nargs="?",
+        const="",
+        metavar="OPTIONS",
+        help="submit a job array, as in --slurm='partition=gpu gpus_per_node=1 time=600'",
+    )
+
+    add = command("table", "Write the table and plot of a sweep, finished or not.")
+    add("folder", metavar="DIR", help="the sweep's folder")
+
+    add = command("audit", "Train with canaries, to measure a lower bound on ε.", config=True)
+    add("--workdir", metavar="DIR", help="where audit.json goes (default: runs/audit-<config>-…)")
+    add(
+        "--canaries",
+        choices=("gradient", "mislabelled"),
+        default="gradient",
+        help="gradient (the default) tests the mechanism, and mislabelled the final model",
+    )
+    add(
+        "--count",
+        type=int,
+        metavar="N",
+        help="how many canaries (10,000 gradient; 1,000 mislabelled)",
+    )
+
     add = command("evaluate", "Score a released model on a config's evaluation split.", config=True)
     add("--model", required=True, metavar="DIR", help="a run's release/ folder")
 

@@ -53,6 +53,56 @@ def plan(arguments: Namespace) -> None:
     print(files.to_json(record).rstrip() if arguments.json else text)
 
 
+def sweep(arguments: Namespace) -> int:
+    from jax_privacy.sweeps import definition
+
+    source, overrides = arguments.experiment or arguments.config, arguments.overrides
+    if bool(arguments.experiment) == bool(arguments.config) or (
+        arguments.experiment and arguments.epsilons
+    ):
+        raise UserError("Give either --experiment=E, or --config=C with --epsilons=1,2,4.")
+    if arguments.experiment:
+        experiment = definition.from_file(source, overrides, arguments.seeds)
+    else:
+        grid = {"privacy.epsilon": arguments.epsilons.split(",")} if arguments.epsilons else {}
+        stated = {"title": Path(source).stem, "config": source, "grid": grid}
+        experiment = definition.build(stated, overrides, arguments.seeds)
+
+    from jax_privacy.sweeps import running
+
+    if arguments.dry_run:
+        print(running.dry_run(experiment))
+        return 0
+    folder = Path(arguments.workdir or Path("runs", f"sweep-{Path(source).stem}"))
+    unfinished = running.run(experiment, folder, _slurm_options(arguments.slurm))
+    print((folder.expanduser() / "table.md").read_text(encoding="utf-8"), end="")
+    console.say(f"The table and the plot are in {folder}.")
+    return 1 if unfinished else 0
+
+
+def table(arguments: Namespace) -> None:
+    from jax_privacy.sweeps import report
+
+    print(report.write(Path(arguments.folder).expanduser()), end="")
+
+
+def audit(arguments: Namespace) -> int:
+    config = _config(arguments)
+    name = f"audit-{Path(arguments.config).stem}-{arguments.canaries}-{identity.short_hash(config)}"
+    folder = Path(arguments.workdir or Path("runs", name)).expanduser()
+
+    from jax_privacy.auditing import audit
+    from jax_privacy.privacy.statement import guarantee_in
+
+    found = audit.audit(config, folder, arguments.canaries, arguments.count)
+    bound = f"ε ≥ {found['epsilon_lower_bound']} at {found['confidence']:.0%} confidence"
+    verdict = "THE CLAIM IS REFUTED" if found["exceeds_claim"] else "consistent with the claim"
+    print(f"claimed   {guarantee_in(found)}")
+    print(f"measured  {bound}: {verdict}")
+    print(f"files     {folder}")
+    return int(found["exceeds_claim"])
+
+
 def evaluate(arguments: Namespace) -> None:
     config = _config(arguments)
     print(json.dumps(jax_privacy.load_model(arguments.model, config).evaluate(config), indent=2))
@@ -98,6 +148,15 @@ def _config(arguments: Namespace) -> ConfigDict:
     override(config, arguments.overrides)
     validate(config)
     return config
+
+
+def _slurm_options(text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    pairs = [word.partition("=") for word in text.split()]
+    if not all(name and value for name, _, value in pairs):
+        raise UserError(f"--slurm is {text!r}. Write it like 'partition=gpu time=600'.")
+    return {name: int(value) if value.isdigit() else value for name, _, value in pairs}
 
 
 def _summary(result: dict[str, Any], workdir: Path) -> str:

@@ -54,6 +54,10 @@ def base_config() -> ConfigDict:
                 "width": 4,
                 "group_norm": True,
                 "weight_standardisation": True,
+                "classifier": "linear",
+                "fine_scale": False,
+                "feature_statistics": "none",
+                "normalise_features": False,
                 "function": placeholder(object),
                 "options": {},
                 "weights": "",
@@ -69,6 +73,7 @@ def base_config() -> ConfigDict:
                 "solve_for": "noise_multiplier",
                 "accountant": "pld",
                 "seed": placeholder(int),
+                "statistics_noise_multiplier": 30.0,
                 "tan_batch_size": 0,
             },
             "training": {

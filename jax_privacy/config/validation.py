@@ -16,7 +16,7 @@ Rule = tuple[Callable[[Any], bool], str]
 
 DATA_NAMES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet",
               "places365", "npz", "folder", "csv")  # fmt: skip
-MODEL_NAMES = ("wrn", "cnn")
+MODEL_NAMES = ("wrn", "cnn", "nf_resnet", "scattering")
 OPTIMIZERS = ("sgd", "adam", "adamw", "radam", "yogi", "rmsprop", "adagrad", "adadelta")
 SCHEDULES = ("constant", "cosine", "linear", "step")
 CONV_PATHS = ("auto", "winograd", "patches", "xla")
@@ -61,6 +61,8 @@ _RULES: dict[str, Rule] = {
     "model.name": _one_of(*MODEL_NAMES),
     "model.depth": (lambda depth: depth >= 10 and depth % 6 == 4, "6n + 4: 10, 16, 22, 28, …"),
     "model.width": _POSITIVE,
+    "model.classifier": _one_of("linear", "cnn"),
+    "model.feature_statistics": _one_of("none", "mean", "channel"),
     "model.function": (callable, "a Haiku function of (images, num_classes)"),
     "privacy.mode": _one_of("private", "clip_only", "none"),
     "privacy.epsilon": (_POSITIVE[0], "positive and finite (privacy.mode=none has no budget)"),
@@ -69,6 +71,7 @@ _RULES: dict[str, Rule] = {
     "privacy.clip_norm": _POSITIVE,
     "privacy.solve_for": _one_of(*SOLVED_FIELDS),
     "privacy.accountant": _one_of("pld", "rdp"),
+    "privacy.statistics_noise_multiplier": _POSITIVE,
     "privacy.tan_batch_size": _NOT_NEGATIVE,
     "training.batch_size": _POSITIVE,
     "training.steps": _NOT_NEGATIVE,

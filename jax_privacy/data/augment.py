@@ -75,9 +75,12 @@ class Augmentation:
 
             views = jax.vmap(crop)(words[:, :2] % places[None])
         if self.flip:
-            mirrored = (words[0, 2] + np.arange(count, dtype=np.uint32)) % 2 == 1
-            views = jnp.where(mirrored[:, None, None, None], views[:, :, ::-1], views)
+            views = jnp.where(is_mirrored(words)[:, None, None, None], views[:, :, ::-1], views)
         return self.preprocessing.normalise(views)
 
     def for_scoring(self, images: jax.Array) -> jax.Array:
         return self.preprocessing.centre(images)
+
+
+def is_mirrored(words: jax.Array) -> jax.Array:
+    return (words[0, 2] + np.arange(len(words), dtype=np.uint32)) % 2 == 1

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jax_privacy.data.dataset import Split
@@ -35,6 +36,11 @@ class Records:
     def __len__(self) -> int:
         return len(self._sizes)
 
+    @property
+    def shapes(self) -> Batch:
+        """Those of one record."""
+        return Batch(*(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in self.empty(0)))
+
     def empty(self, rows: int) -> Batch:
         return Batch(
             np.zeros((rows, self.slots, *self._input_shape), self._dtype),
@@ -54,7 +60,11 @@ class Records:
             picks[row] = np.random.default_rng(keys[row]).choice(sizes[row], self.slots, False)
         filled = np.nonzero(picks < sizes[:, None])
         positions = self._members[(self._starts[indices, None] + picks)[filled]]
-        batch.inputs[filled] = self._split.read(positions)
+        inputs = self._split.read(positions)
+        if len(positions) == rows * self.slots:
+            batch = batch._replace(inputs=inputs.reshape(batch.inputs.shape))
+        else:
+            batch.inputs[filled] = inputs
         batch.labels[filled] = self._split.labels[positions]
         batch.shares[filled] = 1 / np.minimum(sizes, self.slots)[filled[0]]
         batch.keys[: len(indices)] = keys

@@ -14,14 +14,15 @@ from jax_privacy.data.augment import Augmentation, Preprocessing
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models import catalogue
 from jax_privacy.models.model import Model, Network
+from jax_privacy.models.pretrained import IMAGENET_STATISTICS, Statistics
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.training import optimizer
 from jax_privacy.training.layout import Layout
+from jax_privacy.training.release import MODEL, Release
 
 _CIFAR = (0.49139968, 0.48215841, 0.44653091), (0.24703223, 0.24348513, 0.26158784)
-IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Published constants of public data. Nothing is ever measured on the training images for free.
-_STATISTICS = {
+_STATISTICS: dict[str, Statistics] = {
     "sample": ((0.286,), (0.353,)),
     "fashion_mnist": ((0.286,), (0.353,)),
     "mnist": ((0.1307,), (0.3081,)),
@@ -31,7 +32,6 @@ _STATISTICS = {
     "imagenet": IMAGENET_STATISTICS,
     "places365": IMAGENET_STATISTICS,
 }
-Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,17 +59,28 @@ class Blueprint:
         }
 
     @classmethod
-    def from_json(cls, record: dict[str, Any], function: Any = None) -> "Blueprint":
-        stored = record["preprocessing"].items()
-        fields: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in stored}
-        return cls(
-            record["architecture"], tuple(record["classes"]), Preprocessing(**fields), function
-        )
+    def of_release(cls, release: Release, function: Any) -> "Blueprint":
+        record = release.model()
+        try:
+            stored = record["preprocessing"].items()
+            fields: dict[str, Any] = {
+                key: tuple(x) if isinstance(x, list) else x for key, x in stored
+            }
+            found = cls(
+                record["architecture"], tuple(record["classes"]), Preprocessing(**fields), function
+            )
+            if found.architecture["name"] == "custom" and function is None:
+                raise UserError(f"{release.folder} holds a model.function. Give its config too.")
+            _ = found.network
+        except (KeyError, TypeError, AttributeError) as error:
+            raise UserError(f"{release.folder / MODEL} is incomplete or damaged: {error}") from None
+        return found
 
 
-def architecture(config: ConfigDict) -> catalogue.Architecture:
-    settings = {"options": {}, **nest(storable(config))["model"]}
-    name = "custom" if config.model.function else config.model.name
+def architecture(config: ConfigDict, given: catalogue.Architecture) -> catalogue.Architecture:
+    """What pretrained weights have `given` stands, and the config supplies the rest."""
+    settings = {"options": {}, **nest(storable(config))["model"], **given}
+    name = "custom" if config.model.function else settings["name"]
     return {"name": name, **{field: settings[field] for field in catalogue.FIELDS[name]}}
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.special
 from ml_collections import ConfigDict
@@ -23,10 +22,9 @@ from jax_privacy.experiment.building import Blueprint
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.training import devices
 from jax_privacy.training.evaluation import Evaluator
-from jax_privacy.training.release import MODEL, Release
+from jax_privacy.training.release import Release
 
 Inputs = np.ndarray | Sequence[str | PathLike[str]]
-_BATCH_SIZE = 16
 
 
 def load_model(folder: str | PathLike[str], config: ConfigDict | None = None) -> "Classifier":
@@ -42,19 +40,12 @@ class Classifier:
 
     def __init__(self, release: Release, config: ConfigDict | None) -> None:
         devices.start()
-        try:
-            self._blueprint = Blueprint.from_json(release.model(), config and config.model.function)
-            stored = self._blueprint.architecture
-            if stored["name"] == "custom" and (not config or not config.model.function):
-                raise UserError(f"{release.folder} holds a model.function. Give its config too.")
-            self._model = self._blueprint.model()
-            shapes = self._model.shapes
-        except (KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{release.folder / MODEL} is incomplete or damaged: {error}") from None
+        self._blueprint = Blueprint.of_release(release, config.model.function if config else None)
+        self._model = self._blueprint.model()
         self.classes = self._blueprint.classes
         self.privacy = release.statement()
         self._weights = release.weights()
-        require_same_weights(shapes, self._weights, str(release.folder))
+        require_same_weights(self._model.shapes, self._weights, str(release.folder))
         preprocessing = self._blueprint.preprocessing
         self._geometry = Geometry(preprocessing.loaded_size, preprocessing.channels)
 
@@ -94,16 +85,8 @@ class Classifier:
 
     @functools.cached_property
     def _on_devices(self) -> tuple[Evaluator, Any]:
-        preprocessing = self._blueprint.preprocessing
-        is_ours = self._blueprint.architecture["name"] != "custom"
-        evaluator = Evaluator(
-            self._model,
-            preprocessing.centre,
-            jax.ShapeDtypeStruct((*preprocessing.loaded_size, preprocessing.channels), np.uint8),
-            devices.Devices(jax.local_device_count()),
-            "winograd" if devices.on_cpu() and is_ours else "xla",
-            _BATCH_SIZE,
-        )
+        conv = "xla" if self._blueprint.architecture["name"] == "custom" else ""
+        evaluator = Evaluator.of_images(self._model, self._blueprint.preprocessing, conv)
         return evaluator, evaluator.devices.replicate(self._weights)
 
 

@@ -9,9 +9,12 @@ from jax_privacy.config import validate
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
+from jax_privacy.experiment import start
+from jax_privacy.privacy import statistics
 from jax_privacy.privacy.accounting import NOISE_RANGE, Mechanism
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
+from jax_privacy.training import feature_statistics
 
 
 def plan(config: ConfigDict) -> Plan:
@@ -104,8 +107,20 @@ def _saving_with_pld(plan: Plan, config: ConfigDict) -> str:
     return f"{tighter.guarantee}; or the same ε with σ = {sigma}, {saved:.1%} less noise"
 
 
+def takes_statistics(config: ConfigDict) -> bool:
+    """Pretrained weights bring theirs along."""
+    model = config.model
+    is_new = model.name == "scattering" and not model.function and not model.weights
+    return is_new and model.feature_statistics != "none"
+
+
 def _other_mechanisms(config: ConfigDict) -> tuple[Mechanism, ...]:
-    return ()
+    inherited = start.inherited_mechanisms(config)
+    if not takes_statistics(config):
+        return inherited
+    noise = config.privacy.statistics_noise_multiplier if config.privacy.mode == "private" else 0.0
+    count = feature_statistics.SUMS[config.model.feature_statistics]
+    return (*inherited, statistics.mechanism(noise, count))
 
 
 def _scaled_down(reference: Plan, batch_size: int) -> Plan:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import importlib.metadata
+import os
 import platform
 from os import PathLike
 from pathlib import Path
@@ -18,11 +19,12 @@ from jax_privacy.config import identity, validate
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.experiment import building, planning
 from jax_privacy.experiment.setup import Setup
+from jax_privacy.experiment.start import inherited_caveats
 from jax_privacy.privacy import statement
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.training import devices, hosts, memory, release, tuning
-from jax_privacy.training.evaluation import Evaluator, Scores
+from jax_privacy.training import devices, hosts, memory, release, report, tuning
+from jax_privacy.training.evaluation import Scorer, Scores
 from jax_privacy.training.loop import Cadence, Loop
 from jax_privacy.training.metrics import History
 from jax_privacy.training.recipe import Recipe, State
@@ -36,16 +38,43 @@ _REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "dp-accounting", "ra
 
 def train(config: ConfigDict, workdir: str | PathLike[str]) -> dict[str, Any]:
     """Trains in `workdir`, or resumes the run there, and returns what result.json holds."""
+    return train_sharing_features(config, Path(workdir).expanduser(), None)
+
+
+def train_sharing_features(
+    config: ConfigDict, workdir: Path, features: Path | None
+) -> dict[str, Any]:
+    """`features` is a private folder of cached features; by default, the run's own."""
     validate(config)
-    return Run(Setup(config), RunFolder(Path(workdir).expanduser())).complete()
+    folder = RunFolder(workdir)
+    return Run(Setup(config, features or folder.private / "features"), folder).complete()
 
 
 def estimate_memory(config: ConfigDict, plan: Plan) -> memory.Estimate:
     devices.start()
     devices.require(config.training.devices)
     console.say(_COMPILING)
-    wishes, limit = building.layout_wishes(config), config.training.memory_limit_gb
-    return tuning.choose(Setup(config).recipe(plan), wishes, limit)[1]
+    # A recipe needs only the features' shapes, so nothing is written to this folder.
+    recipe = Setup(config, Path(os.devnull)).recipe(plan)
+    return tuning.choose(recipe, building.layout_wishes(config), config.training.memory_limit_gb)[1]
+
+
+def compile_updater(setup: Setup, recipe: Recipe) -> Updater:
+    """Chooses the layout, and tells what will run where."""
+    config = setup.config
+    weights = sum(like.size for like in setup.model.shapes.values())
+    name = setup.blueprint.architecture["name"]
+    _say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")
+    _say(f"{'versions':<14}{', '.join(map(' '.join, versions().items()))}")
+    _say(_COMPILING)
+    updater, needed = tuning.choose(
+        recipe, building.layout_wishes(config), config.training.memory_limit_gb
+    )
+    updater.compile()
+    _say(f"{'devices':<14}{devices.describe(updater.layout.devices)}")
+    _say(f"{'layout':<14}{updater.layout}, {config.training.precision}")
+    _say(f"{'memory':<14}{needed}")
+    return updater
 
 
 def versions() -> dict[str, str]:
@@ -63,7 +92,7 @@ class Run:
     def complete(self) -> dict[str, Any]:
         devices.start()
         devices.require(self.setup.config.training.devices)
-        with contextlib.ExitStack() as held:
+        with hosts.reporting_lost_contact(), contextlib.ExitStack() as held:
             hosts.from_leader(lambda: held.enter_context(self.folder.claim()))
             begun = hosts.from_leader(self.folder.begun)
             self._require_same_run(begun)
@@ -71,7 +100,7 @@ class Run:
             if result is None:
                 result = self._train(begun)
             else:
-                self._say(f"The run in {self.folder.path} is already finished.")
+                _say(f"The run in {self.folder.path} is already finished.")
             hosts.from_leader(lambda: self.folder.finish(result))
             return {"format_version": files.FORMAT_VERSION, **result}
 
@@ -89,8 +118,8 @@ class Run:
         # A resumed run keeps its plan, even if a later solver would round σ differently.
         plan = Plan.from_json(begun["plan"] if begun else hosts.from_leader(self._new_plan))
         recipe = setup.recipe(plan)
-        self._say(planning.describe(plan, config))
-        updater = self._compile(recipe)
+        _say(planning.describe(plan, config))
+        updater = compile_updater(setup, recipe)
         if not begun:
             record = {"settings": identity.of(config), "fingerprints": setup.fingerprints()}
             hosts.from_leader(lambda: self.folder.begin({**record, "plan": self._stored(plan)}))
@@ -98,13 +127,13 @@ class Run:
         key = hosts.from_leader(lambda: self.folder.secret(config.privacy.seed).key.hex())
         secret = Secret(bytes.fromhex(key))
 
-        start, history = self._starting_point(recipe)
-        scorer = _Scorer(setup, recipe)
+        start, history = self._starting_point(recipe, secret)
+        scorer = Scorer(setup.evaluation_split)
         training = config.training
         cadence = Cadence(
             training.eval_every, training.checkpoint_every, training.checkpoint_minutes
         )
-        with Trainer(updater, setup.records(setup.data.train), secret, start) as trainer:
+        with Trainer(updater, setup.records(), secret, start) as trainer:
             del start, updater
             memory.release_unused()
             loop = Loop(
@@ -112,12 +141,12 @@ class Run:
                 self.folder,
                 history or History(),
                 cadence,
-                lambda state: scorer.figures(state, trainer.updater),
+                scorer.figures,
                 setup.data.public,
                 resumed=history is not None,
             )
             loop.run()
-        scores = scorer.released(trainer.state, trainer.updater)
+        scores = scorer.released(trainer)
         return hosts.from_leader(lambda: self._publish(plan, trainer.state, loop.history, scores))
 
     def _new_plan(self) -> dict[str, Any]:
@@ -127,26 +156,11 @@ class Run:
     def _stored(plan: Plan) -> dict[str, Any]:
         return {**plan.as_json(), "accountant": plan.accountant}
 
-    def _compile(self, recipe: Recipe) -> Updater:
-        config = self.setup.config
-        wishes = building.layout_wishes(config)
-        weights = sum(like.size for like in self.setup.model.shapes.values())
-        name = self.setup.blueprint.architecture["name"]
-        self._say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")
-        self._say(f"{'versions':<14}{', '.join(map(' '.join, versions().items()))}")
-        self._say(_COMPILING)
-        updater, needed = tuning.choose(recipe, wishes, config.training.memory_limit_gb)
-        updater.compile()
-        self._say(f"{'devices':<14}{devices.describe(updater.layout.devices)}")
-        self._say(f"{'layout':<14}{updater.layout}, {config.training.precision}")
-        self._say(f"{'memory':<14}{needed}")
-        return updater
-
     def _write_config(self, plan: Plan) -> None:
         resolved = identity.resolved(self.setup.config, plan.as_json(), self.setup.data.public)
         files.write_json(self.folder.path / "config.json", resolved)
 
-    def _starting_point(self, recipe: Recipe) -> tuple[State, History | None]:
+    def _starting_point(self, recipe: Recipe, secret: Secret) -> tuple[State, History | None]:
         restored: list[State] = []
 
         def restore() -> dict[str, Any] | None:
@@ -157,9 +171,11 @@ class Run:
         history = hosts.from_leader(restore)
         if restored:
             state = restored.pop()
-            self._say(f"Resuming from update {int(state.step):,}.")
+            _say(f"Resuming from update {int(state.step):,}.")
         else:
-            state = jax.device_get(recipe.initial_state(self.setup.initial_weights()))
+            state = jax.device_get(
+                recipe.initial_state(self.setup.initial_weights(recipe.plan, secret))
+            )
         return hosts.share(state), History(**history) if history else None
 
     def _publish(
@@ -168,7 +184,7 @@ class Run:
         setup, config = self.setup, self.setup.config
         if int(devices.first_copy(state.step)) != plan.steps:
             raise RunError("The updates taken are not those of the plan, so nothing is released.")
-        caveats = []
+        caveats = inherited_caveats(config)
         if config.privacy.tan_batch_size:
             caveats.append("It is a TAN trial, with far less noise than its config's budget needs.")
         circumstances = statement.Circumstances(
@@ -176,16 +192,22 @@ class Run:
             config.data.images_per_group,
             seeded=config.privacy.seed is not None,
             data_is_public=setup.data.public,
-            pretrained=None,
+            pretrained=setup.pretrained
+            and {
+                "source": setup.pretrained.source,
+                "sha256": setup.fingerprints()["pretrained weights"],
+            },
             caveats=tuple(caveats),
             versions=versions(),
         )
         facts = release.write(
             self.folder.release,
-            devices.first_copy(state.released),
+            setup.fixed_body() | devices.first_copy(state.released),
             setup.blueprint.as_json(),
             statement.facts(plan, circumstances),
         )
+        page = report.render(history.rows, scores, setup.data.classes, facts)
+        files.write_atomically(self.folder.path / "report.html", page)
         figures = ("accuracy", "accuracy_top5", "loss")
         result = {
             **{
@@ -202,47 +224,7 @@ class Run:
         }
         return result
 
-    @staticmethod
-    def _say(message: str) -> None:
-        if hosts.is_leader():
-            console.say(message)
 
-
-@dataclasses.dataclass
-class _Scorer:
-    setup: Setup
-    recipe: Recipe
-    _evaluator: Evaluator | None = None
-    _latest: tuple[int, Scores] | None = None
-
-    def figures(self, state: State, updater: Updater) -> dict[str, Any]:
-        scores = self.released(state, updater)
-        if scores is None:
-            return {}
-        last = self._score(state.last, updater) if state.average else scores
-        return {**scores.as_json(), **last.as_json("_last")}
-
-    def released(self, state: State, updater: Updater) -> Scores | None:
-        if self.setup.data.evaluation is None:
-            return None
-        step = int(devices.first_copy(state.step))
-        if self._latest is None or self._latest[0] != step:
-            self._latest = step, self._score(state.released, updater)
-        return self._latest[1]
-
-    def _score(self, weights: dict[str, Any], updater: Updater) -> Scores:
-        layout, recipe = updater.layout, self.recipe
-        # No more views at once than training takes, so that evaluation fits wherever that does.
-        size = layout.per_device_batch_size * (layout.views_per_chunk or recipe.views_per_record)
-        if self._evaluator is None or self._evaluator.batch_size != size:
-            inputs = recipe.record.inputs
-            self._evaluator = Evaluator(
-                recipe.objective.model,
-                recipe.objective.views.for_scoring,
-                jax.ShapeDtypeStruct(inputs.shape[1:], inputs.dtype),
-                updater.devices,
-                layout.conv,
-                size,
-            )
-        assert self.setup.data.evaluation is not None
-        return self._evaluator.score(weights, self.setup.data.evaluation)
+def _say(message: str) -> None:
+    if hosts.is_leader():
+        console.say(message)

@@ -8,8 +8,11 @@ from typing import Any
 import jax
 
 from jax_privacy.errors import UserError
-from jax_privacy.models import cnn
+from jax_privacy.models import cnn, dinov2
 from jax_privacy.models.model import Mode, Network
+from jax_privacy.models.nf_resnet import NFResNet
+from jax_privacy.models.resnet import ResNet
+from jax_privacy.models.scattering_nets import ScatteringNet
 from jax_privacy.models.wide_resnet import WideResNet
 
 Architecture = dict[str, Any]
@@ -18,8 +21,13 @@ Architecture = dict[str, Any]
 FIELDS = {
     "wrn": ("depth", "width", "group_norm", "weight_standardisation"),
     "cnn": (),
+    "nf_resnet": (),
+    "scattering": ("classifier", "fine_scale", "group_norm", "feature_statistics"),
+    "resnet": ("depth", "normalise_features"),
+    "dinov2": ("depth", "width", "normalise_features"),
     "custom": ("function", "options"),
 }
+_OF_THE_HEAD = ("classifier", "feature_statistics", "normalise_features")
 
 
 def build(
@@ -28,18 +36,39 @@ def build(
     input_shape: tuple[int, ...],
     function: Callable[..., jax.Array] | None = None,
 ) -> Network:
+    """Each of our own networks is `head` after `features`."""
     name = architecture["name"]
     settings = {field: architecture[field] for field in FIELDS[name]}
+    grey = input_shape[2] == 1
     if name == "custom":
         assert function is not None
         return _Custom(function, classes, settings["options"])
     if name == "cnn":
-        grey = input_shape[2] == 1
         _require_size(
             name, input_shape, cnn.SMALLEST_GREY_IMAGE if grey else cnn.SMALLEST_COLOUR_IMAGE
         )
-        return cnn.TanhCNN(classes)
-    return WideResNet(classes, **settings)
+    if name == "scattering":
+        _require_size(name, input_shape, 8)
+        settings["colours"] = input_shape[2]
+    if name == "dinov2" and any(side % dinov2.PATCH for side in input_shape[:2]):
+        raise UserError(
+            f"The images are {input_shape[1]}×{input_shape[0]}, but DINOv2 takes multiples of "
+            f"{dinov2.PATCH}. Set data.image_size to one, such as 112 or 224."
+        )
+    networks: dict[str, Callable[..., Network]] = {
+        "wrn": WideResNet,
+        "cnn": cnn.TanhCNN,
+        "nf_resnet": NFResNet,
+        "scattering": ScatteringNet,
+        "resnet": ResNet,
+        "dinov2": dinov2.DinoV2,
+    }
+    return networks[name](classes, **settings)
+
+
+def body_of(architecture: Architecture) -> Architecture:
+    """What the features depend on."""
+    return {field: value for field, value in architecture.items() if field not in _OF_THE_HEAD}
 
 
 def _require_size(name: str, input_shape: tuple[int, ...], smallest: int) -> None:

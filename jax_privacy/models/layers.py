@@ -7,11 +7,12 @@ import math
 import haiku as hk
 import jax
 import jax.numpy as jnp
+from jax.lax import optimization_barrier as materialise
 
-from jax_privacy.models import group_norm
+from jax_privacy.models import group_norm, standardisation
 from jax_privacy.models import initializers as init
 from jax_privacy.models.conv import Padding, convolve
-from jax_privacy.models.conv.patches import windows
+from jax_privacy.models.conv.patches import matmul, windows
 from jax_privacy.models.model import Mode
 
 
@@ -36,16 +37,9 @@ def standardised_conv(
         w = hk.get_parameter("w", shape, init=init.normal(fan_in**-0.5))
         bias = hk.get_parameter("bias", [channels], init=init.ZEROS)
         if standardise:
-            w = _standardise(w, hk.get_parameter("gain", [channels], init=init.ONES))
+            gain = hk.get_parameter("gain", [channels], init=init.ONES)
+            w = (standardisation.plain if mode.conv == "xla" else standardisation.fused)(w, gain)
     return convolve(x, w, stride, "SAME", mode.conv) + bias.astype(x.dtype)[None, None, None]
-
-
-def _standardise(w: jax.Array, gain: jax.Array) -> jax.Array:
-    filters = w.reshape(-1, w.shape[-1])
-    centred = filters - filters.mean(axis=0, keepdims=True)
-    squared_length = jnp.sum(centred * centred, axis=0, keepdims=True)
-    scale = gain[None] * jax.lax.rsqrt(jnp.maximum(squared_length, 1e-4))
-    return (centred * scale).reshape(w.shape)
 
 
 def conv(
@@ -73,7 +67,8 @@ def dense(
     with scope(name):
         w = hk.get_parameter("w", (x.shape[-1], features), init=weights or default)
         bias = hk.get_parameter("b", [features], init=init.ZEROS if weights else default)
-    return x @ w.astype(x.dtype) + jnp.expand_dims(bias.astype(x.dtype), range(x.ndim - 1))
+    y = matmul(x.reshape(-1, x.shape[-1]), w.astype(x.dtype)) + bias.astype(x.dtype)[None]
+    return y.reshape(*x.shape[:-1], features)
 
 
 def relu_group_norm(x: jax.Array, name: str, mode: Mode, groups: int = 16) -> jax.Array:
@@ -86,11 +81,29 @@ def relu_group_norm(x: jax.Array, name: str, mode: Mode, groups: int = 16) -> ja
 
 def max_pool(x: jax.Array, size: int, stride: int, padding: Padding = "VALID") -> jax.Array:
     """As a maximum of shifted copies, whose gradient is far quicker than a window reduction's."""
-    return functools.reduce(
-        lambda best, each: jnp.where(each > best, each, best),
-        windows(x, (size, size), stride, padding, fill=-jnp.inf),
-    )
+    shifted = windows(x, (size, size), stride, padding, fill=-jnp.inf)
+    return materialise(functools.reduce(lambda best, y: jnp.where(y > best, y, best), shifted))
 
 
 def spatial_mean(x: jax.Array) -> jax.Array:
     return x.astype(jnp.float32).mean(axis=(1, 2))
+
+
+def affine(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
+    scale, bias = (
+        jnp.expand_dims(each.astype(x.dtype), range(x.ndim - 1)) for each in (scale, bias)
+    )
+    return x * scale + bias
+
+
+def standardise_last_axis(x: jax.Array) -> jax.Array:
+    return jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-6, algorithm="stable").astype(
+        x.dtype
+    )
+
+
+def fine_tuning_head(features: jax.Array, name: str, classes: int, normalise: bool) -> jax.Array:
+    """Normalised to mean 0 and length 1, any backbone's features suit the same learning rate."""
+    if normalise:
+        features = standardise_last_axis(features) * features.shape[-1] ** -0.5
+    return dense(features, name, classes, init.ZEROS)

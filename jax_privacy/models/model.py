@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_privacy.errors import UserError
-from jax_privacy.models.initializers import HostInitializer
+from jax_privacy.models.initializers import ZEROS, HostInitializer
 
 Weights = dict[str, Any]
+SPARE_WEIGHTS = "spare/w"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +64,23 @@ class Model:
         return [name for name in self.shapes if name.rpartition("/")[0] == layers[-1]]
 
     @property
+    def is_random(self) -> bool:
+        return self._survey.is_random
+
+    @property
     def output_shape(self) -> tuple[int, ...]:
         return self._survey.output.shape[1:]
+
+    def with_spare_weights(self, count: int) -> "Model":
+        """The same function, with SPARE_WEIGHTS beside its own that no input touches."""
+
+        def network(images: jax.Array, mode: Mode) -> jax.Array:
+            module, _, name = SPARE_WEIGHTS.rpartition("/")
+            with hk.name_scope(hk.force_name(module)):
+                hk.get_parameter(name, (count,), init=ZEROS)
+            return self._network(images, mode)
+
+        return Model(network, self.input_shape)
 
     def initial_weights(self, seed: int) -> dict[str, np.ndarray]:
         initializers = self._survey.initializers
@@ -84,7 +100,7 @@ class Model:
         """Float32 outputs. With a key per image, its dropout does not depend on its neighbours."""
         run = functools.partial(self._transformed.apply, _nest(weights))
         images = images.astype(mode.precision)
-        if mode.training and self._survey.is_random:
+        if mode.training and self.is_random:
             outputs = jax.vmap(lambda key, image: run(key, image[None], mode)[0])(keys, images)
         else:
             outputs = run(None, images, mode)

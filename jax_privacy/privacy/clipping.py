@@ -1,5 +1,7 @@
 """Bounding what one record can add to the sum."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
@@ -19,13 +21,20 @@ def clipped_sum(
         {name: gradient.astype(jnp.float32) for name, gradient in gradients.items()}
     )
     rows = [gradient.reshape(len(present), -1) for gradient in gradients.values()]
-    norms = jnp.sqrt(sum(jnp.sum(row * row, axis=1) for row in rows))
+    norms = jnp.sqrt(sum(jnp.sum(each * each, axis=1) for each in rows))
     counted = present & jnp.isfinite(norms)
-    scales = jnp.ones_like(norms) if clip_norm is None else 1 / jnp.maximum(clip_norm, norms)
+    scales = jnp.where(counted, 1 if clip_norm is None else 1 / jnp.maximum(clip_norm, norms), 0.0)
+    scales = jax.lax.optimization_barrier(scales)
+    return {name: _weighted_sum(scales, each) for name, each in gradients.items()}, norms
 
-    def total(gradient: jax.Array) -> jax.Array:
-        per_record = (-1,) + (1,) * (gradient.ndim - 1)
-        scaled = gradient * scales.reshape(per_record)
-        return jnp.where(counted.reshape(per_record), scaled, 0).sum(axis=0)
 
-    return {name: total(gradient) for name, gradient in gradients.items()}, norms
+def _weighted_sum(scales: jax.Array, gradients: jax.Array) -> jax.Array:
+    """Σ scale × gradient, where a scale of 0 silences even a NaN.
+
+    Either way is many times quicker on a CPU than a reduction over the first axis.
+    """
+    if len(scales) <= 8:
+        terms = (jnp.where(s > 0, s * each, 0) for s, each in zip(scales, gradients, strict=True))
+        return functools.reduce(jnp.add, terms)
+    rows = jnp.where(scales[:, None] > 0, gradients.reshape(len(scales), -1), 0)
+    return jnp.dot(scales, rows, precision="highest").reshape(gradients.shape[1:])

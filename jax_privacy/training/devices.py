@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -48,8 +48,10 @@ def on_cpu() -> bool:
 
 
 def compiler_options(conv: str, devices: int) -> dict[str, Any]:
-    if not on_cpu():
-        return {}
+    return cpu_options(conv, devices) if on_cpu() else {}
+
+
+def cpu_options(conv: str, devices: int) -> dict[str, Any]:
     # XLA's CPU backend drops optimization barriers before it fuses, and then recomputes whole
     # chains of transforms inside each reduction, twenty times slower.
     disabled = ["cse_barrier_expander"]
@@ -64,7 +66,7 @@ def compiler_options(conv: str, devices: int) -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Devices:
-    """The first `count` devices of each host. Arrays on them have a leading axis of `count`."""
+    """The first `count` devices of each host. Arrays on them have a leading axis of `total`."""
 
     count: int
 
@@ -72,32 +74,47 @@ class Devices:
     def total(self) -> int:
         return self.count * jax.process_count()
 
-    def place(self, tree: Any) -> Any:
-        """Sends row i of each array to device i."""
-        return jax.device_put(tree, self._sharding)
+    def place(self, trees: Sequence[Any]) -> Any:
+        """Sends each tree to one of this host's devices."""
+
+        def one(*arrays: np.ndarray) -> jax.Array:
+            shards = jax.device_put([np.asarray(each)[None] for each in arrays], self._local)
+            shape = (self.total, *np.shape(arrays[0]))
+            return jax.make_array_from_single_device_arrays(shape, self._sharding, shards)
+
+        return jax.tree.map(one, *trees)
 
     def replicate(self, tree: Any) -> Any:
-        return self.place(
-            jax.tree.map(lambda x: np.broadcast_to(x, (self.count, *np.shape(x))), tree)
-        )
+        return self.place([tree] * self.count)
+
+    def fetch(self, array: jax.Array) -> np.ndarray:
+        """The rows of this host's devices."""
+        rows = {shard.device: shard.data for shard in array.addressable_shards}
+        return np.concatenate([rows[device] for device in self._local])
 
     def compile(
         self, function: Callable[..., Any], *shapes: Any, conv: str, donate: tuple[int, ...] = ()
     ) -> Any:
         """`function` on every device, for arguments that look like `shapes` on each."""
+        mapped = jax.pmap(function, AXIS, devices=self._all, donate_argnums=donate)
+        # Compiled ahead of time, pmap takes arrays that span all hosts, and only abstract ones.
+        stacked = jax.tree.map(
+            lambda x: jax.core.ShapedArray((self.total, *x.shape), x.dtype), shapes
+        )
+        return mapped.lower(*stacked).compile(compiler_options(conv, self.count))
 
-        def stacked(like: Any) -> jax.ShapeDtypeStruct:
-            shape = (self.count, *like.shape)
-            return jax.ShapeDtypeStruct(shape, like.dtype, sharding=self._sharding)
+    @functools.cached_property
+    def _local(self) -> list[Any]:
+        return jax.local_devices()[: self.count]
 
-        mapped = jax.pmap(function, AXIS, donate_argnums=donate)
-        lowered = mapped.lower(*jax.tree.map(stacked, shapes))
-        return lowered.compile(compiler_options(conv, self.count))
+    @functools.cached_property
+    def _all(self) -> list[Any]:
+        hosts = range(jax.process_count())
+        return [device for host in hosts for device in jax.local_devices(host)[: self.count]]
 
     @functools.cached_property
     def _sharding(self) -> jax.NamedSharding:
-        mesh = jax.sharding.Mesh(np.array(jax.local_devices()[: self.count]), (AXIS,))
-        return jax.NamedSharding(mesh, jax.P(AXIS))
+        return jax.NamedSharding(jax.sharding.Mesh(np.array(self._all), (AXIS,)), jax.P(AXIS))
 
 
 def first_copy(tree: Any) -> Any:

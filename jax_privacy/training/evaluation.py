@@ -11,13 +11,17 @@ import numpy as np
 import scipy.special
 
 from jax_privacy import console
+from jax_privacy.data.augment import Preprocessing
 from jax_privacy.data.dataset import Split
 from jax_privacy.data.prefetch import prefetch
 from jax_privacy.models.model import Mode, Model, Weights
 from jax_privacy.training import hosts
-from jax_privacy.training.devices import Devices
+from jax_privacy.training.devices import Devices, on_cpu
+from jax_privacy.training.trainer import Trainer
+from jax_privacy.training.updater import Updater
 
 Reader = Callable[[np.ndarray], np.ndarray]
+_PIXELS_AT_ONCE = 16 * 112 * 112
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +56,31 @@ class Evaluator:
     conv: str
     batch_size: int
 
+    @classmethod
+    def of_images(cls, model: Model, preprocessing: Preprocessing, conv: str = "") -> "Evaluator":
+        """On all devices. With no path named, by the one that is usually quickest there."""
+        image = jax.ShapeDtypeStruct((*preprocessing.loaded_size, preprocessing.channels), np.uint8)
+        conv = conv or ("winograd" if on_cpu() else "xla")
+        size = (
+            int(np.clip(_PIXELS_AT_ONCE // math.prod(preprocessing.size), 1, 16))
+            if on_cpu()
+            else 32
+        )
+        return cls(
+            model, preprocessing.centre, image, Devices(jax.local_device_count()), conv, size
+        )
+
+    @classmethod
+    def of_updater(cls, updater: Updater) -> "Evaluator":
+        """With no more views at once than training takes, so it fits wherever that does."""
+        layout, recipe = updater.layout, updater.recipe
+        views = min(layout.views_per_chunk or recipe.views_per_record, recipe.views_per_record)
+        example = jax.ShapeDtypeStruct(recipe.record.inputs.shape[1:], recipe.record.inputs.dtype)
+        model, view = recipe.objective.model, recipe.objective.views.for_scoring
+        return cls(
+            model, view, example, updater.devices, layout.conv, layout.per_device_batch_size * views
+        )
+
     def outputs(
         self, weights: Weights, read: Reader, count: int, label: str = "Evaluating"
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -65,13 +94,12 @@ class Evaluator:
             inputs = np.zeros((rows, *self.example.shape), self.example.dtype)
             if len(positions):
                 inputs[: len(positions)] = read(positions)
-            inputs = inputs.reshape(self.devices.count, -1, *self.example.shape)
-            return positions, self.devices.place(inputs)
+            return positions, self.devices.place(np.split(inputs, self.devices.count))
 
         forward = self.forward
         with prefetch(map(load, starts), depth=2) as batches:
             for positions, inputs in console.counted(batches, len(starts), label):
-                found = np.asarray(forward(weights, inputs))
+                found = self.devices.fetch(forward(weights, inputs))
                 yield positions, found.reshape(rows, *found.shape[2:])[: len(positions)]
 
     def score(self, weights: Weights, split: Split) -> Scores:
@@ -101,3 +129,32 @@ class Evaluator:
         inputs = jax.ShapeDtypeStruct((self.batch_size, *self.example.shape), self.example.dtype)
         with jax.default_matmul_precision("highest"):
             return self.devices.compile(run, self.model.shapes, inputs, conv=self.conv)
+
+
+@dataclasses.dataclass
+class Scorer:
+    """Scores a run's released and last weights on its evaluation split, if it has one."""
+
+    split: Split | None
+    _evaluator: tuple[Updater, Evaluator] | None = None
+    _latest: tuple[int, Scores] | None = None
+
+    def figures(self, trainer: Trainer) -> dict[str, Any]:
+        scores = self.released(trainer)
+        if scores is None:
+            return {}
+        last = self._score(trainer, trainer.state.last) if trainer.state.average else scores
+        return {**scores.as_json(), **last.as_json("_last")}
+
+    def released(self, trainer: Trainer) -> Scores | None:
+        if self.split is None:
+            return None
+        if self._latest is None or self._latest[0] != trainer.step:
+            self._latest = trainer.step, self._score(trainer, trainer.state.released)
+        return self._latest[1]
+
+    def _score(self, trainer: Trainer, weights: Weights) -> Scores:
+        assert self.split is not None
+        if self._evaluator is None or self._evaluator[0] is not trainer.updater:
+            self._evaluator = trainer.updater, Evaluator.of_updater(trainer.updater)
+        return self._evaluator[1].score(weights, self.split)

@@ -19,6 +19,7 @@ _STEPS_PER_CALL_ON_CPU = 16
 # A CPU is quickest when a step's activations and per-record gradients stay near its caches.
 _PIXELS_PER_CPU_STEP = 16_384
 _GRADIENT_BYTES_PER_CPU_STEP = 48 * 2**20
+_HEAD_BYTES_PER_CPU_STEP = 2**20
 _MOST_RECORDS_PER_CPU_STEP = 64
 # More views than this in a step make an accelerator no quicker.
 _MOST_VIEWS_PER_STEP = 2048
@@ -165,6 +166,8 @@ class _Search:
         pixels = math.prod(self.recipe.objective.model.input_shape[:-1])
         by_activations = _PIXELS_PER_CPU_STEP // (pixels * self.recipe.views_per_record)
         by_gradients = _GRADIENT_BYTES_PER_CPU_STEP // (4 * self.recipe.trainable_size)
+        if self.recipe.record.inputs.dtype != np.uint8:  # Cached features: the gradient is all.
+            by_gradients = _HEAD_BYTES_PER_CPU_STEP // (4 * self.recipe.trainable_size)
         return max(min(by_activations, by_gradients, _MOST_RECORDS_PER_CPU_STEP), 1)
 
     def _can_drop_devices(self, count: int) -> bool:

@@ -1,8 +1,9 @@
 """Several processes on one run. With one process, all of this does nothing."""
 
+import contextlib
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -41,6 +42,20 @@ def connect(coordinator: str | None, count: int | None, index: int | None) -> No
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if is_loopback else None,
     )
+
+
+@contextlib.contextmanager
+def reporting_lost_contact() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        signs = ("Gloo", "NCCL", "UNAVAILABLE", "DEADLINE_EXCEEDED")
+        if jax.process_count() == 1 or not any(sign in str(error) for sign in signs):
+            raise
+        raise RunError(
+            "Lost contact with another host. Run the same command again on all of them, to go on "
+            "from the last checkpoint."
+        ) from None
 
 
 def is_leader() -> bool:

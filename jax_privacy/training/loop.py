@@ -12,11 +12,10 @@ import jax
 
 from jax_privacy import console
 from jax_privacy.errors import RunError, Stopped, UserError
-from jax_privacy.training import hosts
+from jax_privacy.training import hosts, memory
 from jax_privacy.training.devices import first_copy
 from jax_privacy.training.metrics import History, MetricsWriter
 from jax_privacy.training.progress import Progress
-from jax_privacy.training.recipe import State
 from jax_privacy.training.run_folder import RunFolder
 from jax_privacy.training.trainer import Trainer
 
@@ -40,7 +39,7 @@ class Loop:
     folder: RunFolder
     history: History
     cadence: Cadence
-    evaluate: Callable[[State], dict[str, Any]]
+    evaluate: Callable[[Trainer], dict[str, Any]]
     public: bool
     resumed: bool
 
@@ -107,7 +106,7 @@ class Loop:
             return
         if with_figures:
             guarantee = self._plan.guarantee_after(step)
-            scores = self.evaluate(self.trainer.state)
+            scores = self.evaluate(self.trainer)
             self.history.add_row({"step": step, **guarantee.as_json(), **scores}, self.public)
 
         def write() -> None:
@@ -119,6 +118,7 @@ class Loop:
                 console.say(f"update {step:,}: accuracy {scores['accuracy']:.2%}, {guarantee}")
 
         hosts.from_leader(write)
+        memory.release_unused()
         self._saved_step, self._saved_at = step, time.monotonic()
 
     @contextlib.contextmanager

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Iterator
 
 import jax
-import numpy as np
 
 from jax_privacy import console
 from jax_privacy.data.prefetch import prefetch
@@ -101,7 +100,7 @@ class Trainer:
     def _read_from(self, first_step: int) -> Iterator[Batch | None]:
         """Each update's batches, on the devices, followed by None."""
         plan, devices, rows = self.updater.recipe.plan, self.updater.devices, self._rows_per_call
-        shape = (devices.count, self.updater.layout.steps_per_call, -1)
+        shape = (self.updater.layout.steps_per_call, -1)
         mine = range(jax.process_index() * devices.count, (jax.process_index() + 1) * devices.count)
         for step in range(first_step, plan.steps):
             indices, keys = draw(plan, self._secret, step, len(self._records))
@@ -110,8 +109,7 @@ class Trainer:
                 start, stop = call * rows * devices.total, (call + 1) * rows * devices.total
                 hands = [slice(start + device, stop, devices.total) for device in mine]
                 read = [self._records.read(indices[hand], keys[hand], rows) for hand in hands]
-                stacked = jax.tree.map(lambda *each: np.stack(each), *read)
-                yield devices.place(jax.tree.map(lambda x: x.reshape(shape + x.shape[2:]), stacked))
+                yield devices.place(jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), read))
             yield None
 
 

@@ -55,8 +55,8 @@ def quickest_path(recipe: Recipe, layout: Layout, room: float) -> str:
 def views_per_second(updater: Updater, calls: int = 3) -> float:
     """On made-up records, so that the choice cannot depend on the data."""
     recipe, layout = updater.recipe, updater.layout
-    rows = (layout.devices, layout.steps_per_call, layout.per_device_batch_size)
-    batch = updater.devices.place(
+    rows = (layout.steps_per_call, layout.per_device_batch_size)
+    batch = updater.devices.replicate(
         jax.tree.map(lambda x: np.ones(rows + x.shape, x.dtype), recipe.record)
     )
     state = updater.devices.replicate(
@@ -65,4 +65,10 @@ def views_per_second(updater: Updater, calls: int = 3) -> float:
     updater.total(state, [batch])
     started = time.perf_counter()
     updater.total(state, [batch] * calls)
-    return float(calls * np.prod(rows) * recipe.views_per_record / (time.perf_counter() - started))
+    return float(
+        calls
+        * layout.devices
+        * np.prod(rows)
+        * recipe.views_per_record
+        / (time.perf_counter() - started)
+    )

@@ -15,7 +15,7 @@ from jax_privacy.privacy.clipping import clipped_sum
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.sampling import poisson_sample, record_keys
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.training.devices import AXIS, Devices
+from jax_privacy.training.devices import AXIS, Devices, first_copy
 from jax_privacy.training.layout import Layout
 from jax_privacy.training.recipe import Recipe, State
 
@@ -88,9 +88,10 @@ class Updater:
 
     def apply(self, state: State, total: Total, noise: jax.Array) -> tuple[State, dict[str, float]]:
         """Uses up `state`. Also returns the tallies, and whether the new weights are finite."""
-        state, tallies, finite = self._apply(state, total, noise)
-        found = dict(zip(TALLIES, np.asarray(tallies)[0].tolist(), strict=True))
-        return state, {**found, "weights_are_finite": bool(np.asarray(finite)[0])}
+        state, *outcome = self._apply(state, total, noise)
+        tallies, finite = first_copy(outcome)
+        found = dict(zip(TALLIES, tallies.tolist(), strict=True))
+        return state, {**found, "weights_are_finite": bool(finite)}
 
     def compile(self) -> None:
         _ = self.step, self._zeros, self._apply

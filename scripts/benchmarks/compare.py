@@ -138,7 +138,8 @@ def report(workload, entries, field):
         ratio = statistics.median(a / b for a, b in zip(ours.rates, each.rates, strict=True))
         target = TARGETS.get(workload, {}).get(label)
         verdict = f"{target}, {'met' if ratio >= target else 'MISSED'}" if target else ""
-        rates = f"{statistics.median(each.rates):,.1f} ({min(each.rates):,.1f} to {max(each.rates):,.1f})"
+        spread = f"{min(each.rates):,.1f} to {max(each.rates):,.1f}"
+        rates = f"{statistics.median(each.rates):,.1f} ({spread})"
         settings = ", ".join(f"{key}={value}" for key, value in entries[label][1].items())
         cells = [
             label,

@@ -11,7 +11,7 @@ from jax_privacy.config import override
 from jax_privacy.experiment import building
 from jax_privacy.experiment.setup import Setup
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.training import devices, tuning
+from jax_privacy.training import devices, memory, tuning
 from jax_privacy.training.trainer import Trainer
 
 
@@ -47,8 +47,11 @@ def trainer_for(config):
     updater, _ = tuning.choose(
         recipe, building.layout_wishes(config), config.training.memory_limit_gb
     )
-    start = recipe.initial_state(setup.initial_weights())
-    return Trainer(updater, setup.records(setup.data.train), Secret.fresh(), start)
+    updater.compile()
+    memory.release_unused()
+    secret = Secret.fresh()
+    start = recipe.initial_state(setup.initial_weights(recipe.plan, secret))
+    return Trainer(updater, setup.records(), secret, start)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose
 
 from jax_privacy.privacy.clipping import clipped_sum
 
+# Few records are summed one way, and many another.
+SHAPES = st.sampled_from([(4, 5), (9, 5)])
 _compiled = jax.jit(clipped_sum)
 
 
@@ -20,15 +22,15 @@ def total(rows, clip_norm, present=None):
 
 
 @settings(max_examples=300)
-@given(arrays(np.float32, (4, 5), elements=st.floats(width=32)), st.floats(-9, 9))
+@given(arrays(np.float32, SHAPES, elements=st.floats(width=32)), st.floats(-9, 9))
 def test_no_record_moves_the_sum_by_more_than_one(rows, log_clip_norm):
     with_it = total(rows, 10**log_clip_norm)
-    without = total(rows, 10**log_clip_norm, np.array([True, True, True, False]))
+    without = total(rows, 10**log_clip_norm, np.arange(len(rows)) > 0)
     assert np.linalg.norm(with_it - without) <= 1 + 1e-5
 
 
 @settings(max_examples=100)
-@given(arrays(np.float32, (4, 5), elements=st.floats(-1e3, 1e3, width=32)), st.floats(1e-3, 1e3))
+@given(arrays(np.float32, SHAPES, elements=st.floats(-1e3, 1e3, width=32)), st.floats(1e-3, 1e3))
 def test_matches_the_definition(rows, clip_norm):
     wide = rows.astype(np.float64)
     expected = sum(row / max(clip_norm, np.linalg.norm(row)) for row in wide)

@@ -31,7 +31,8 @@ def noting(self, indices, keys, rows):
     return read(self, indices, keys, rows)
 def failing(self, state, *rest):
     found = total(self, state, *rest)
-    if jax.process_index() and first_copy(state.step) == 22 and self.layout.per_device_batch_size > 1:
+    size = self.layout.per_device_batch_size
+    if jax.process_index() and (first_copy(state.step), size) == (22, 2):
         raise MemoryError
     return found
 Records.read, Updater.total = noting, failing
@@ -70,7 +71,9 @@ def test_two_hosts_survive_a_kill_and_match_one_device(start_pair, tmp_path):
     leader, follower = start_pair({}, {})
     runs.wait_until(lambda: runs.saved_steps(tmp_path / "host-0"), leader)
     follower.kill()
-    assert leader.wait(timeout=300) != 0
+    runs.wait_until(lambda: "Lost contact" in (tmp_path / "log").read_text(), leader)
+    leader.kill()  # JAX would wait 100 s for the other host to say goodbye.
+    leader.wait()
     assert [process.wait(timeout=300) for process in start_pair({}, {})] == [0, 0]
     assert "Resuming from update" in (tmp_path / "log").read_text()
     assert (tmp_path / "log").read_text().count("Out of memory") == 2

@@ -1,4 +1,4 @@
-"""Runs that are killed, stopped, damaged or changed. The kills are real signals to real processes."""
+"""Runs that are killed, stopped, damaged or changed. The kills are real signals."""
 
 import resource
 import shutil

@@ -96,7 +96,7 @@ def shift_from_one_huge_record(model, views, conv, precision):
 
     def total(count):
         batch = records.read(np.arange(count), np.ones((count, 2), np.uint32), 3)
-        batch = updater.devices.place(jax.tree.map(lambda x: x[None, None], batch))
+        batch = updater.devices.replicate(jax.tree.map(lambda x: x[None], batch))
         return flat(first_copy(updater.total(state, [batch]).gradient)).astype(np.float64)
 
     return np.linalg.norm(total(3) - total(2))

@@ -15,22 +15,20 @@ from jax.lax import optimization_barrier as materialise
 
 from jax_privacy.models.conv import patches
 
-_TILES = np.array(
-    [
-        [4, 0, -5, 0, 1, 0],
-        [0, -4, -4, 1, 1, 0],
-        [0, 4, -4, -1, 1, 0],
-        [0, -2, -1, 2, 1, 0],
-        [0, 2, -1, -2, 1, 0],
-        [0, 4, 0, -5, 0, 1],
-    ]
-)
-_FILTERS = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
-_OUTPUTS = np.array(
-    [[1, 1, 1, 1, 1, 0], [0, 1, -1, 2, -2, 0], [0, 1, 1, 4, 4, 0], [0, 1, -1, 8, -8, 1]]
-)
+# With infinity, the six points. These round several times less than the usual 0, ±1 and ±2.
+_POINTS = (0, 5 / 8, -5 / 8, 3 / 2, -3 / 2)
+
+
+def _evaluation(coefficients: int) -> np.ndarray:
+    """From a polynomial's coefficients to its values at the six points."""
+    return np.vstack([np.vander(_POINTS, coefficients, increasing=True), np.eye(coefficients)[-1]])
+
+
+_TILES = np.linalg.inv(_evaluation(6)).T.round(12)
+_FILTERS = _evaluation(3)
+_OUTPUTS = _evaluation(4).T
 # With fewer tiles, transforming a record's 36 gradient matrices costs more than it saves.
-_FEWEST_TILES_FOR_GRADIENT = 32
+_FEWEST_TILES_FOR_GRADIENT = 16
 
 
 def suits(x: jax.Array, w: jax.Array) -> bool:
@@ -63,7 +61,7 @@ def _backward(saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[jax.Array, j
     if tiles.shape[1] >= _FEWEST_TILES_FOR_GRADIENT:
         dw = _to_filters_transposed(jnp.einsum("ptc,pto->pco", tiles, d_products))
     else:
-        dw = jnp.einsum("nhwk,nhwo->ko", patches.extract(x, (3, 3), 1, "SAME"), dy)
+        dw = jnp.tensordot(patches.extract(x, (3, 3), 1, "SAME"), dy, [(0, 1, 2)] * 2)
     return dx, dw.reshape(3, 3, *filters.shape[1:]).astype(jnp.float32)
 
 

@@ -1,0 +1,19 @@
+"""A small run to audit, at a claimed ε=4, on the shipped sample.
+
+Source:    our own settings
+Command:   jax-privacy audit --config=configs/audit.py
+Cost:      under a minute on two CPU cores
+Accuracy:  not of interest: see docs/privacy.md for the bound that it measures
+"""
+
+from jax_privacy import base_config
+
+
+def get_config():
+    config = base_config()
+    config.model.name = "cnn"
+    config.privacy.epsilon = 4.0
+    config.training.batch_size = 2048
+    config.training.steps = 100
+    config.optimizer.learning_rate = 1.0
+    return config

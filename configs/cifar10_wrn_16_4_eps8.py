@@ -1,0 +1,18 @@
+"""WRN-16-4 on CIFAR-10 from scratch, at ε=8.
+
+Source:    De, Berrada, Hayes, Smith and Balle 2022 (arXiv 2204.13650);
+           the updates and the learning rate are unconfirmed
+Command:   python run.py --config=configs/cifar10_wrn_16_4_eps8.py
+Cost:      162 million views, which needs a GPU
+Accuracy:  79.5% (published)
+"""
+
+from jax_privacy import load_config
+
+
+def get_config():
+    config = load_config("cifar10_wrn_16_4_eps1")
+    config.privacy.epsilon = 8.0
+    config.training.steps = 2468
+    config.optimizer.learning_rate = 4.0
+    return config

@@ -1,0 +1,18 @@
+"""WRN-40-4 on CIFAR-10 from scratch, at ε=8.
+
+Source:    De, Berrada, Hayes, Smith and Balle 2022 (arXiv 2204.13650);
+           the batch size, views, updates and learning rate are unconfirmed
+Command:   python run.py --config=configs/cifar10_wrn_40_4_eps8.py
+Cost:      1.0 billion views, which needs a GPU
+Accuracy:  81.4% (published)
+"""
+
+from jax_privacy import load_config
+
+
+def get_config():
+    config = load_config("cifar10_wrn_40_4_eps1")
+    config.privacy.epsilon = 8.0
+    config.training.steps = 2000
+    config.optimizer.learning_rate = 4.0
+    return config

@@ -1,0 +1,20 @@
+"""WRN-16-4 on CIFAR-10 from scratch, at six budgets. It needs GPUs.
+
+jax-privacy sweep --experiment=experiments/cifar10_wrn_16_4.py
+"""
+
+
+def get_experiment():
+    return {
+        "title": "CIFAR-10 from scratch",
+        "note": (
+            "Published by De et al. (2022), who shuffled fixed-size batches but accounted "
+            "for Poisson sampling. Our runs really sample."
+        ),
+        "cells": [
+            {"config": f"cifar10_wrn_16_4_eps{epsilon}", "label": "WRN-16-4"}
+            for epsilon in (1, 2, 3, 4, 6, 8)
+        ],
+        "published": ["~56.8", "~64.9", "~69.2", "~71.9", "~77.0", 79.5],
+        "seeds": 5,
+    }

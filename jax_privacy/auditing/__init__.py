@@ -1,0 +1,1 @@
+"""Measuring a lower bound on ε, by training with canaries and then guessing which were in."""

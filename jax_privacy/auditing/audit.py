@@ -1,0 +1,111 @@
+"""An audit: training through the real sampler, updater and noise, with canaries by coin flip."""
+
+import contextlib
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict
+
+from jax_privacy import console, files
+from jax_privacy.auditing import bound, canaries, plot
+from jax_privacy.config import identity
+from jax_privacy.data.dataset import Split
+from jax_privacy.data.records import Records
+from jax_privacy.errors import RunError, UserError
+from jax_privacy.experiment import planning, running
+from jax_privacy.experiment.setup import Setup
+from jax_privacy.models.model import SPARE_WEIGHTS
+from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.secret import Secret
+from jax_privacy.training import devices
+from jax_privacy.training.evaluation import Evaluator
+from jax_privacy.training.progress import Progress
+from jax_privacy.training.run_folder import RunFolder, claim
+from jax_privacy.training.trainer import Trainer
+
+RESULT = "audit.json"
+_COUNTS = (10, 1_000_000)
+
+
+def audit(config: ConfigDict, folder: Path, kind: str, count: int | None) -> dict[str, Any]:
+    """Writes audit.json and audit.png, and no model. A finished audit is read, not repeated."""
+    count = canaries.KINDS[kind].usual_count if count is None else count
+    if not _COUNTS[0] <= count <= _COUNTS[1]:
+        raise UserError(f"--count is {count}. It must be from {_COUNTS[0]} to {_COUNTS[1]:,}.")
+    settings = {**identity.of(config), "--canaries": kind, "--count": count}
+    marker = folder / "private" / RESULT
+    devices.start()
+    devices.require(config.training.devices)
+    with claim(folder, marker.name):
+        if marker.exists():
+            RunFolder(folder).refuse_changes(
+                identity.with_defaults(files.read_json(marker)), settings
+            )
+        if not (folder / RESULT).exists():
+            setup = Setup(config, folder / "private" / "features")
+            plan, scores, included = _train_with_canaries(setup, kind, count)
+            files.write_json(marker, settings)
+            found = bound.lower_bound(scores, included, plan.delta)
+            plot.write(plan, scores, included, found, folder / "audit.png")
+            files.write_json(folder / RESULT, _result(plan, found, kind, count))
+        return files.read_json(folder / RESULT)
+
+
+def _train_with_canaries(
+    setup: Setup, kind: str, count: int
+) -> tuple[Plan, np.ndarray, np.ndarray]:
+    config = setup.config
+    secret = (
+        Secret.fresh() if config.privacy.seed is None else Secret.from_seed(config.privacy.seed)
+    )
+    train = setup.train_split
+    planted = canaries.KINDS[kind](
+        train, len(setup.data.classes), count, secret.generator("canaries", 0)
+    )
+    included = secret.generator("coins", 0).integers(2, size=count).astype(bool)
+
+    def records_with(included: np.ndarray) -> Records:
+        return Records(
+            canaries.training_split(train, planted, included), config.data.images_per_group
+        )
+
+    # N is public, so it counts the canaries that are expected, not those that the coins chose.
+    plan = planning.solved_plan(config, len(records_with(np.arange(count) % 2 == 0)))
+    records = records_with(included)
+    recipe = dataclasses.replace(planted.recipe(setup.recipe(plan)), record=records.shapes)
+    console.say(planning.describe(plan, config))
+    updater = running.compile_updater(setup, recipe)
+    weights = {SPARE_WEIGHTS: np.zeros(count, np.float32)} | setup.initial_weights(plan, secret)
+    start = recipe.initial_state({name: weights[name] for name in recipe.objective.model.shapes})
+    progress = Progress(plan, 0, visible=True)
+    with Trainer(updater, records, secret, start) as trainer, contextlib.closing(progress):
+        while trainer.step < plan.steps:
+            if not trainer.update()["weights_are_finite"]:
+                raise RunError("The weights are no longer finite. Lower optimizer.learning_rate.")
+            progress.show(trainer.step)
+
+    def logits(split: Split) -> np.ndarray:
+        found = Evaluator.of_updater(trainer.updater).outputs(
+            trainer.state.released, split.read, len(split)
+        )
+        return np.concatenate([outputs for _, outputs in found])
+
+    return plan, planted.scores(trainer.state, logits), included
+
+
+def _result(plan: Plan, found: bound.Bound, kind: str, count: int) -> dict[str, Any]:
+    return {
+        "epsilon_lower_bound": math.floor(found.epsilon * 1000) / 1000,
+        "confidence": bound.CONFIDENCE,
+        "exceeds_claim": found.epsilon > plan.epsilon,
+        **plan.as_json(),
+        "canaries": kind,
+        "count": count,
+        "guesses": found.guesses,
+        "correct": found.correct,
+        "releasable": False,
+        "not_releasable_because": ["It is an audit: its training data was altered on purpose."],
+    }

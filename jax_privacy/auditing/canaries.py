@@ -1,0 +1,111 @@
+"""Records that are made to stand out, and the score that says whether each was trained on."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+
+from jax_privacy.data.dataset import Split
+from jax_privacy.data.records import Batch
+from jax_privacy.errors import UserError
+from jax_privacy.models.model import SPARE_WEIGHTS, Weights
+from jax_privacy.training.devices import first_copy
+from jax_privacy.training.layout import Layout
+from jax_privacy.training.objective import Objective
+from jax_privacy.training.recipe import Recipe, State
+
+Logits = Callable[[Split], np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class _WithGradientCanaries(Objective):
+    """A label past the classes numbers a spare weight, which that record alone pulls on."""
+
+    pull: float = 1.0
+
+    def loss(self, weights: Weights, record: Batch, layout: Layout) -> jax.Array:
+        spare = weights[SPARE_WEIGHTS]
+        own = jnp.arange(len(spare)) == record.labels[0] - self.model.output_shape[0]
+        return super().loss(weights, record, layout) + self.pull * jnp.sum(spare * own)
+
+
+class GradientCanaries:
+    """The strongest test of the mechanism: each gradient is huge, and in a direction of its own."""
+
+    usual_count = 10_000
+
+    def __init__(
+        self, train: Split, classes: int, count: int, generator: np.random.Generator
+    ) -> None:
+        self._train, self._classes, self.count = train, classes, count
+        self.ordinary = np.arange(len(train))
+
+    def recipe(self, recipe: Recipe) -> Recipe:
+        given = recipe.objective
+        # Far past the clip norm, so that a fault in clipping shows as well as one in the noise.
+        pull = 100 * (recipe.plan.clip_norm or 1)
+        objective = _WithGradientCanaries(
+            given.model.with_spare_weights(self.count), given.views, given.precision, pull
+        )
+        return dataclasses.replace(
+            recipe, objective=objective, trainable=recipe.trainable | {SPARE_WEIGHTS}
+        )
+
+    def examples(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each canary, the image that it borrows and its label."""
+        return np.zeros(self.count, int), self._classes + np.arange(self.count)
+
+    def scores(self, state: State, logits: Logits) -> np.ndarray:
+        return -np.asarray(first_copy(state.weights[SPARE_WEIGHTS]))
+
+
+class MislabelledCanaries:
+    """A realistic test of the final model: does it favour the wrong labels that it was shown?"""
+
+    usual_count = 1_000
+
+    def __init__(
+        self, train: Split, classes: int, count: int, generator: np.random.Generator
+    ) -> None:
+        if count > len(train):
+            raise UserError(
+                f"--count is {count:,}, but there are {len(train):,} images to mislabel."
+            )
+        self._train, self.count = train, count
+        self._taken = generator.choice(len(train), count, replace=False)
+        self._labels = (train.labels[self._taken] + generator.integers(1, classes, count)) % classes
+        self.ordinary = np.setdiff1d(np.arange(len(train)), self._taken)
+
+    def recipe(self, recipe: Recipe) -> Recipe:
+        return recipe
+
+    def examples(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._taken, self._labels
+
+    def scores(self, state: State, logits: Logits) -> np.ndarray:
+        canaries = Split(lambda at: self._train.read(self._taken[at]), self._labels)
+        chances = scipy.special.log_softmax(logits(canaries), axis=1)
+        return np.asarray(chances[np.arange(self.count), self._labels])
+
+
+KINDS: dict[str, type[GradientCanaries | MislabelledCanaries]] = {
+    "gradient": GradientCanaries,
+    "mislabelled": MislabelledCanaries,
+}
+
+
+def training_split(
+    train: Split, canaries: GradientCanaries | MislabelledCanaries, included: np.ndarray
+) -> Split:
+    """The ordinary records, and then the included canaries, each a record of its own."""
+    images, labels = (each[included] for each in canaries.examples())
+    positions = np.concatenate([canaries.ordinary, images])
+    groups = None
+    if train.groups is not None:
+        owners = np.unique(train.groups, return_inverse=True)[1][canaries.ordinary]
+        groups = np.concatenate([owners, -1 - np.arange(len(images))])
+    labels = np.concatenate([train.labels[canaries.ordinary], labels])
+    return Split(lambda at: train.read(positions[at]), labels, groups)

@@ -1,0 +1,122 @@
+"""The DINOv2 vision transformer (Oquab et al. 2023), under its names in transformers."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+
+import haiku as hk
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jax_privacy.models import initializers, layers
+from jax_privacy.models.model import Mode
+
+PATCH = 14
+POSITIONS = "dinov2/embeddings/position_embeddings"
+_HEAD_WIDTH = 64
+_START = initializers.normal(0.02)
+
+
+@dataclasses.dataclass(frozen=True)
+class DinoV2:
+    classes: int
+    depth: int
+    width: int
+    normalise_features: bool = False
+
+    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
+        return self.head(self.features(images, mode), mode)
+
+    def features(self, images: jax.Array, mode: Mode) -> jax.Array:
+        count, height, width, channels = images.shape
+        patches = images.reshape(count, height // PATCH, PATCH, width // PATCH, PATCH * channels)
+        patches = patches.swapaxes(2, 3).reshape(count, -1, PATCH * PATCH * channels)
+        x = _dense(patches, "embeddings.patch_embeddings.projection", self.width)
+        with layers.scope("dinov2/embeddings"):
+            token = hk.get_parameter("cls_token", (1, 1, self.width), init=_START)
+            places = hk.get_parameter(
+                "position_embeddings", (1, x.shape[1] + 1, self.width), init=_START
+            )
+        x = jnp.concatenate([jnp.repeat(token.astype(x.dtype), count, axis=0), x], axis=1)
+        x += places.astype(x.dtype)
+        for number in range(self.depth):
+            x = mode.block(functools.partial(_block, name=f"encoder.layer.{number}"))(x)
+        return _layer_norm(x[:, 0], "layernorm").astype(jnp.float32)
+
+    def head(self, features: jax.Array, mode: Mode) -> jax.Array:
+        return layers.fine_tuning_head(
+            features, "dinov2/head", self.classes, self.normalise_features
+        )
+
+
+def _block(x: jax.Array, name: str) -> jax.Array:
+    width = x.shape[-1]
+    entry = _layer_norm(x, f"{name}.norm1")
+    query, key, value = (
+        _dense(entry, f"{name}.attention.attention.{role}", width).reshape(
+            *x.shape[:2], -1, _HEAD_WIDTH
+        )
+        for role in ("query", "key", "value")
+    )
+    attended = jax.nn.dot_product_attention(query, key, value).reshape(x.shape)
+    x += _scaled(_dense(attended, f"{name}.attention.output.dense", width), f"{name}.layer_scale1")
+    hidden = _dense(_layer_norm(x, f"{name}.norm2"), f"{name}.mlp.fc1", 4 * width)
+    hidden = _dense(jax.nn.gelu(hidden, approximate=False), f"{name}.mlp.fc2", width)
+    return x + _scaled(hidden, f"{name}.layer_scale2")
+
+
+def _dense(x: jax.Array, name: str, features: int) -> jax.Array:
+    return layers.dense(x, f"dinov2/{name}", features, _START)
+
+
+def _layer_norm(x: jax.Array, name: str) -> jax.Array:
+    with layers.scope(f"dinov2/{name}"):
+        scale = hk.get_parameter("w", x.shape[-1:], init=initializers.ONES)
+        bias = hk.get_parameter("b", x.shape[-1:], init=initializers.ZEROS)
+    return layers.affine(layers.standardise_last_axis(x), scale, bias)
+
+
+def _scaled(x: jax.Array, name: str) -> jax.Array:
+    with layers.scope(f"dinov2/{name}"):
+        scale = hk.get_parameter("lambda1", x.shape[-1:], init=initializers.ONES)
+    return x * scale.astype(x.dtype)[None, None]
+
+
+def from_transformers(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    weights = {}
+    for name, value in tensors.items():
+        module, _, leaf = name.rpartition(".")
+        if value.ndim == 4:
+            value = value.transpose(2, 3, 1, 0).reshape(-1, len(value))
+        elif leaf == "weight":
+            value = value.T
+        if leaf != "mask_token":  # Only pre-training uses it.
+            leaf = {"weight": "w", "bias": "b"}.get(leaf, leaf)
+            weights[f"dinov2/{module}/{leaf}"] = value
+    return weights
+
+
+def resized_positions(positions: np.ndarray, height: int, width: int) -> np.ndarray:
+    """For images of another size, interpolated as PyTorch's bicubic mode does."""
+    side = math.isqrt(positions.shape[1] - 1)
+    if (height // PATCH) * (width // PATCH) == positions.shape[1] - 1 or side**2 != positions.shape[
+        1
+    ] - 1:
+        return positions
+    rows, columns = (_bicubic(side, pixels // PATCH) for pixels in (height, width))
+    grid = np.einsum(
+        "ih,hwc,jw->ijc", rows, positions[0, 1:].reshape(side, side, -1), columns, optimize=True
+    )
+    return np.concatenate([positions[0, :1], grid.reshape(-1, grid.shape[2])])[None].astype("f")
+
+
+def _bicubic(old: int, new: int, a: float = -0.75) -> np.ndarray:
+    centres = (np.arange(new)[:, None] + 0.5) * old / new - 0.5
+    taps = np.floor(centres).astype(int) + np.arange(-1, 3)
+    d = np.abs(taps - centres)
+    shares = np.where(d <= 1, ((a + 2) * d - a - 3) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+    matrix = np.zeros((new, old))
+    np.add.at(matrix, (np.arange(new)[:, None], taps.clip(0, old - 1)), shares)
+    return matrix

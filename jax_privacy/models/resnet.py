@@ -1,0 +1,79 @@
+"""timm's ResNet-18 and ResNet-50, with each BatchNorm folded into a scale and a bias."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+
+import haiku as hk
+import jax
+import numpy as np
+
+from jax_privacy.models import initializers, layers
+from jax_privacy.models.conv import convolve
+from jax_privacy.models.model import Mode
+
+BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+_BATCH_NORM_EPSILON = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class ResNet:
+    classes: int
+    depth: int
+    normalise_features: bool = False
+
+    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
+        return self.head(self.features(images, mode), mode)
+
+    def features(self, images: jax.Array, mode: Mode) -> jax.Array:
+        x = jax.nn.relu(_conv(images, "conv1", mode, 64, 7, stride=2))
+        x = layers.max_pool(x, 3, stride=2, padding=1)
+        for stage, count in enumerate(BLOCKS[self.depth]):
+            for index in range(count):
+                x = mode.block(functools.partial(self._block, mode=mode, stage=stage, index=index))(
+                    x
+                )
+        return layers.spatial_mean(x)
+
+    def head(self, features: jax.Array, mode: Mode) -> jax.Array:
+        return layers.fine_tuning_head(features, "resnet/fc", self.classes, self.normalise_features)
+
+    def _block(self, x: jax.Array, mode: Mode, stage: int, index: int) -> jax.Array:
+        name, width = f"layer{stage + 1}.{index}", 64 * 2**stage
+        stride = 2 if stage and not index else 1
+        convs = [(width, 3, stride), (width, 3, 1)]
+        if self.depth == 50:
+            convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+        branch = _conv(x, f"{name}.conv1", mode, *convs[0])
+        for number, shape in enumerate(convs[1:], 2):
+            branch = _conv(jax.nn.relu(branch), f"{name}.conv{number}", mode, *shape)
+        if stride > 1 or x.shape[-1] != branch.shape[-1]:
+            x = _conv(x, f"{name}.downsample.0", mode, branch.shape[-1], 1, stride)
+        return jax.nn.relu(x + branch)
+
+
+def _conv(x: jax.Array, name: str, mode: Mode, channels: int, size: int, stride: int) -> jax.Array:
+    start = initializers.normal((size * size * x.shape[-1]) ** -0.5)
+    with layers.scope(f"resnet/{name}"):
+        w = hk.get_parameter("w", (size, size, x.shape[-1], channels), init=start)
+        scale = hk.get_parameter("scale", [channels], init=initializers.ONES)
+        bias = hk.get_parameter("bias", [channels], init=initializers.ZEROS)
+    return layers.affine(convolve(x, w, stride, size // 2, mode.conv), scale, bias)
+
+
+def from_timm(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """What cannot be placed keeps its name, so that strict loading lists it."""
+    left = {name: x for name, x in tensors.items() if not name.endswith("num_batches_tracked")}
+    weights = {}
+    for conv in [name.removesuffix(".weight") for name, x in left.items() if x.ndim == 4]:
+        weights[f"resnet/{conv}/w"] = left.pop(f"{conv}.weight").transpose(2, 3, 1, 0)
+        norm = conv.replace("conv", "bn").replace("downsample.0", "downsample.1")
+        parts = [f"{norm}.{part}" for part in ("weight", "bias", "running_mean", "running_var")]
+        if all(part in left for part in parts):
+            gain, shift, mean, variance = (left.pop(part).astype(np.float64) for part in parts)
+            scale = gain / np.sqrt(variance + _BATCH_NORM_EPSILON)
+            weights[f"resnet/{conv}/scale"] = scale
+            weights[f"resnet/{conv}/bias"] = shift - mean * scale
+    head = {"fc.weight": "resnet/fc/w", "fc.bias": "resnet/fc/b"}
+    weights |= {ours: left.pop(theirs).T for theirs, ours in head.items() if theirs in left}
+    return weights | left

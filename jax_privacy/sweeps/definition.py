@@ -1,0 +1,121 @@
+"""An experiment: the rows of a table, each a config with overrides, run with several seeds."""
+
+import dataclasses
+import hashlib
+import itertools
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from jax_privacy.config import identity, load_config, override, validate
+from jax_privacy.config.loading import call_file, suggestion
+from jax_privacy.errors import UserError
+
+_KEYS = ("title", "note", "config", "cells", "grid", "seeds", "published")
+_CELL_KEYS = ("config", "label", "published")
+# What places a row along a curve, and so does not set one curve apart from another.
+_ALONG_THE_CURVE = ("privacy.epsilon",)
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSpec:
+    """One run, as plain data that a job can carry."""
+
+    name: str
+    config: str
+    overrides: dict[str, Any]
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    label: str
+    published: str
+    config: ConfigDict
+    runs: tuple[RunSpec, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    title: str
+    note: str
+    rows: tuple[Row, ...]
+
+
+def from_file(name_or_path: str, overrides: Mapping[str, Any], seeds: int | None) -> Experiment:
+    stated = call_file(name_or_path, "experiments", "get_experiment")
+    if not isinstance(stated, dict):
+        raise UserError(
+            f"get_experiment() in {name_or_path} must return a dict of {', '.join(_KEYS)}."
+        )
+    stated = {"title": Path(name_or_path).stem, **stated}
+    return build(stated, overrides, seeds, Path(name_or_path).parent)
+
+
+def build(
+    stated: dict[str, Any], overrides: Mapping[str, Any], seeds: int | None, home: Path = Path()
+) -> Experiment:
+    """Every cell is crossed with the grid. `overrides` come last, and apply to all."""
+    for key in stated.keys() - {*_KEYS}:
+        raise UserError(f"An experiment has no {key!r}.{suggestion(key, _KEYS)}")
+    seeds = stated.get("seeds", 1) if seeds is None else seeds
+    if not isinstance(seeds, int) or seeds < 1:
+        raise UserError(f"seeds is {seeds!r}. It is the number of runs for each cell: 1 or more.")
+    cells = _crossed(stated.get("cells", [{}]), stated.get("grid", {}))
+    published = stated.get("published", [None] * len(cells))
+    if not isinstance(published, list | tuple) or len(published) != len(cells):
+        raise UserError(f"published must list a value, or None, for each of the {len(cells)} rows.")
+    rows = [
+        _row({"config": stated.get("config"), "published": value, **cell}, overrides, seeds, home)
+        for cell, value in zip(cells, published, strict=True)
+    ]
+    names = [row.runs[0].name for row in rows]
+    if len({name.split("-")[-2] for name in names}) < len(names):
+        raise UserError("Two rows of the experiment have the same settings. Remove one.")
+    return Experiment(str(stated.get("title", "")), str(stated.get("note", "")), tuple(rows))
+
+
+def _crossed(cells: Any, grid: Any) -> list[dict[str, Any]]:
+    if not (cells and isinstance(cells, list | tuple) and all(isinstance(c, dict) for c in cells)):
+        raise UserError("cells must be a list of dicts, each from setting names to values.")
+    is_list = (list, tuple, range)
+    if not (isinstance(grid, dict) and all(isinstance(v, is_list) and v for v in grid.values())):
+        raise UserError("grid must be a dict from setting names to lists of values.")
+    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    return [{**cell, **point} for cell in cells for point in points]
+
+
+def _row(cell: dict[str, Any], overrides: Mapping[str, Any], seeds: int, home: Path) -> Row:
+    source = cell["config"]
+    if not isinstance(source, str):
+        raise UserError("An experiment's config must be the name or the path of a config file.")
+    stem = Path(source).stem
+    source = str((home / source).resolve()) if (home / source).is_file() else source
+    own = {name: value for name, value in cell.items() if name not in _CELL_KEYS}
+    changes = {**own, **overrides}
+    try:
+        json.dumps(changes)
+    except TypeError as error:
+        raise UserError(f"{error}. Such a setting belongs in a config file.") from None
+    config = load_config(source)
+    override(config, changes)
+    validate(config)
+
+    shown = {name: changes[name] for name in own if name not in (*_ALONG_THE_CURVE, "privacy.seed")}
+    label = cell.get("label") or ", ".join(f"{name}={x}" for name, x in shown.items()) or stem
+    prefix = f"{re.sub(r'[^A-Za-z0-9_.]+', '_', stem)}-{identity.short_hash(config)}"
+    runs = []
+    for repeat in range(seeds):
+        name, own_seeds = f"{prefix}-{repeat}", {"seed": config.seed + repeat}
+        if config.privacy.seed is not None:
+            # Two runs with the same noise would give away the difference of their gradients.
+            digest = hashlib.sha256(f"{config.privacy.seed}/{name}".encode()).digest()
+            own_seeds["privacy.seed"] = int.from_bytes(digest[:16])
+        runs.append(RunSpec(name, source, {**changes, **own_seeds}))
+    published = "" if cell["published"] is None else str(cell["published"])
+    if published and not re.fullmatch(r"~?\d+(\.\d+)?", published):
+        raise UserError(f"A published value is {published!r}. Write a percentage: 86.0 or '~56.8'.")
+    return Row(str(label), published, config, tuple(runs))

@@ -1,0 +1,93 @@
+"""One run of a sweep, in a process of its own. As a program, it reads its job from stdin."""
+
+import dataclasses
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from jax_privacy import console
+from jax_privacy.errors import RunError, Stopped, UserError
+
+
+@dataclasses.dataclass
+class Job:
+    """What submitit runs. When it is pre-empted, the run saves and the job is queued again."""
+
+    sweep: str
+    name: str
+    config: str
+    overrides: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.sweep, "runs", self.name)
+
+    @property
+    def log(self) -> Path:
+        return Path(self.sweep, "private", "logs", f"{self.name}.log")
+
+    def __call__(self, variables: dict[str, str | None] | None = None) -> None:
+        """`variables` are set for the run, or unset where they are None."""
+        environment = {
+            k: v for k, v in {**os.environ, **(variables or {})}.items() if v is not None
+        }
+        failure_mark(self.folder).unlink(missing_ok=True)
+        with self.log.open("a") as log:
+            command = [sys.executable, "-m", __name__]
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, text=True, env=environment
+            )
+        self._process = process
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: process.terminate())
+        process.communicate(json.dumps(dataclasses.asdict(self)))
+        stopped = (-signal.SIGTERM, 128 + signal.SIGTERM, 128 + signal.SIGINT)
+        if process.returncode not in (0, *stopped):
+            failure_mark(self.folder).touch()
+
+    def checkpoint(self, *arguments: Any) -> Any:
+        import psutil
+        import submitit
+
+        if self._process:
+            self._process.terminate()
+            # Not Popen.wait: this runs in a signal handler, while that holds its own lock.
+            psutil.wait_procs([psutil.Process(self._process.pid)])
+        return submitit.helpers.DelayedSubmission(dataclasses.replace(self), *arguments)
+
+
+def failure_mark(run_folder: Path) -> Path:
+    return run_folder.with_name(f"{run_folder.name}.failed")
+
+
+def _train(job: Job) -> int:
+    from jax_privacy.config import load_config, override
+    from jax_privacy.experiment.running import train_sharing_features
+
+    # A run that outlived a killed sweep may still be at work; it is left to finish.
+    if (job.folder / "private").exists():
+        with filelock.FileLock(job.folder / "private" / "lock"):
+            pass
+    try:
+        config = load_config(job.config)
+        override(config, job.overrides)
+        train_sharing_features(config, job.folder, Path(job.sweep, "private", "features"))
+    except (UserError, RunError) as error:
+        console.say(str(error))
+        return 128 + error.signal_number if isinstance(error, Stopped) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(_train(Job(**json.load(sys.stdin))))
