@@ -17,5 +17,6 @@ def get_config():
     config.privacy.solve_for = "noise_multiplier"
     config.privacy.epsilon = 3.0
     config.training.ema_decay = 0.999
-    config.optimizer.learning_rate = 2.7
+    config.optimizer.learning_rate = 3.0
+    config.optimizer.max_noise_step = 1.1e-3
     return config

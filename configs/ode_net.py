@@ -2,8 +2,8 @@
 
 Source:    after Chen, Rubanova, Bettencourt and Duvenaud 2018; the settings are our own
 Command:   python run.py --config=configs/ode_net.py --config.model.options.steps=8
-Cost:      about two minutes on two CPU cores
-Accuracy:  see docs/memory.md
+Cost:      77,000 views, a few minutes on two CPU cores
+Accuracy:  not tuned; it is an example
 """
 
 import haiku as hk

@@ -1,4 +1,4 @@
-"""Our best Fashion-MNIST recipe at three budgets. The learning rate follows ε.
+"""Our best Fashion-MNIST recipe at three budgets.
 
 jax-privacy sweep --experiment=experiments/fashion_mnist_best.py
 """
@@ -9,14 +9,8 @@ def get_experiment():
         "title": "Fashion-MNIST, no outside data",
         "note": "The published value is Tramèr and Boneh's (2021), at its true budget.",
         "config": "fashion_mnist_best",
-        "cells": [
-            {
-                "label": "scattering + linear",
-                "privacy.epsilon": epsilon,
-                "optimizer.learning_rate": rate,
-            }
-            for epsilon, rate in ((1.0, 1.0), (2.4, 2.2), (3.0, 2.7))
-        ],
+        "cells": [{"label": "scattering + linear"}],
+        "grid": {"privacy.epsilon": [1.0, 2.4, 3.0]},
         "published": [None, 89.7, None],
         "seeds": 3,
     }

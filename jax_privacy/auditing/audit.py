@@ -58,9 +58,9 @@ def _train_with_canaries(
     setup: Setup, kind: str, count: int
 ) -> tuple[Plan, np.ndarray, np.ndarray]:
     config = setup.config
-    secret = (
-        Secret.fresh() if config.privacy.seed is None else Secret.from_seed(config.privacy.seed)
-    )
+    secret = Secret.fresh()
+    if config.privacy.seed is not None:  # But not the secret of a training run with that seed.
+        secret = Secret(Secret.from_seed(config.privacy.seed).generator("audit", 0).bytes(32))
     train = setup.train_split
     planted = canaries.KINDS[kind](
         train, len(setup.data.classes), count, secret.generator("canaries", 0)

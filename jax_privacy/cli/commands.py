@@ -36,7 +36,8 @@ def train(arguments: Namespace) -> None:
 def plan(arguments: Namespace) -> None:
     config = _config(arguments)
     if arguments.settings:
-        print("\n".join(f"{name} = {value!r}" for name, value in storable(config).items()))
+        shown = storable(config) | ({} if config.privacy.seed is None else {"privacy.seed": "set"})
+        print("\n".join(f"{name} = {value!r}" for name, value in shown.items()))
         return
 
     from jax_privacy.experiment import planning

@@ -95,6 +95,7 @@ def base_config() -> ConfigDict:
             "optimizer": {
                 "name": "sgd",
                 "learning_rate": 2.0,
+                "max_noise_step": 0.0,
                 "momentum": 0.0,
                 "nesterov": False,
                 "weight_decay": 0.0,

@@ -4,14 +4,20 @@ import functools
 import hashlib
 import inspect
 import numbers
+import sys
 import sysconfig
+import types
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARIES = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parent.parent),
+)
 
 
 def flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
@@ -64,15 +70,33 @@ def _describe(value: Any, seen: set[int]) -> str:
     elif isinstance(value, functools.partial):
         parts = [value.func, value.args, value.keywords]
     elif inspect.isfunction(value):
-        variables = inspect.getclosurevars(value)
-        parts = [value.__qualname__, variables.nonlocals]
-        if not value.__code__.co_filename.startswith(_LIBRARIES):
-            parts += [_source(value), value.__defaults__, value.__kwdefaults__, variables.globals]
-    elif inspect.isclass(value) or inspect.ismodule(value):
-        parts = [value.__name__]
+        parts = [value.__qualname__, inspect.getclosurevars(value).nonlocals]
+        if not _is_library(value.__code__.co_filename):
+            used = {
+                name: x for name, x in value.__globals__.items() if name in _names(value.__code__)
+            }
+            parts += [_source(value), value.__defaults__, value.__kwdefaults__, used]
+    elif inspect.isclass(value):
+        # By its methods, since a class from a config file has no module to find its source by.
+        home = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
+        methods = [inspect.unwrap(x) for x in vars(value).values() if inspect.isfunction(x)]
+        parts = [value.__name__, [] if _is_library(home) else methods]
+    elif inspect.ismodule(value):
+        file = getattr(value, "__file__", None) or _LIBRARIES[0]
+        parts = [value.__name__, b"" if _is_library(file) else Path(file).read_bytes()]
     else:
         parts = [type(value), getattr(value, "__dict__", None)]
     return f"({','.join(_describe(part, seen) for part in parts)})"
+
+
+def _is_library(file: str) -> bool:
+    """Shipped configs count as the user's code, wherever they are installed."""
+    return file.startswith(_LIBRARIES) and Path(file).parent.name != "configs"
+
+
+def _names(code: types.CodeType) -> set[str]:
+    inner = (_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return {*code.co_names}.union(*inner)
 
 
 def _source(function: Any) -> str:

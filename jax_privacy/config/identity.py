@@ -40,4 +40,7 @@ def resolved(config: ConfigDict, solved: dict[str, Any], public: bool) -> dict[s
         settings[SOLVED_FIELDS[config.privacy.solve_for]] = solved[config.privacy.solve_for]
     else:
         settings.update({"privacy.epsilon": None, "privacy.noise_multiplier": 0.0})
+    if config.privacy.tan_batch_size:
+        settings.update({"privacy.epsilon": None, "training.batch_size": solved["batch_size"]})
+        settings["privacy.noise_multiplier"] = solved["noise_multiplier"]
     return nest(settings)

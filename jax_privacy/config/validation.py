@@ -87,6 +87,7 @@ _RULES: dict[str, Rule] = {
     "training.checkpoint_minutes": _NOT_NEGATIVE,
     "optimizer.name": _one_of(*OPTIMIZERS),
     "optimizer.learning_rate": _NOT_NEGATIVE,
+    "optimizer.max_noise_step": _NOT_NEGATIVE,
     "optimizer.momentum": _FRACTION,
     "optimizer.weight_decay": _NOT_NEGATIVE,
     "optimizer.schedule": _one_of(*SCHEDULES),
@@ -104,6 +105,11 @@ def validate(config: ConfigDict) -> None:
     for name in settings.keys() - defaults.keys():
         if not name.startswith("model.options."):
             raise UserError(f"There is no setting {name}.{suggestion(name, defaults)}")
+        if not _is_plain(settings[name]):
+            raise UserError(
+                f"{name} is {settings[name]!r}. Options are stored with a release, so they must "
+                "be numbers, text or lists. Bind other values with functools.partial."
+            )
     for name, default in defaults.items():
         if name not in settings:
             raise UserError(f"The config lacks {name}. Start it from jax_privacy.base_config().")
@@ -117,6 +123,16 @@ def validate(config: ConfigDict) -> None:
     for is_wrong, message in _conflicts(config):
         if is_wrong:
             raise UserError(message)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return (
+        value is None
+        or isinstance(value, str | int)
+        or (isinstance(value, float) and math.isfinite(value))
+    )
 
 
 def _holds(rule: Callable[[Any], bool], value: Any) -> bool:
@@ -138,6 +154,11 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
         (
             bool(data.group_column) and data.name != "csv",
             f"data.group_column is {data.group_column!r}, but only data.name=csv has columns.",
+        ),
+        (
+            bool(data.group_column) and "[" in data.train_split + data.eval_split,
+            "With data.group_column, a split cannot be a slice: it counts rows, so one group's "
+            "images would move other groups' in and out. Use a split column, or data.holdout.",
         ),
         (
             bool(data.loaded_size) and not 0 < data.image_size <= data.loaded_size,

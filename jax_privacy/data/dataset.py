@@ -70,20 +70,16 @@ def load(settings: DataSettings) -> Dataset:
     source = open_source(settings)
     training = _training_selection(source, settings)
     scoring = _evaluation_selection(source, settings)
-    public = source.is_benchmark if settings.public is None else settings.public
-    if not public and splits.overlap(training, scoring):
-        raise _overlap_error(f"data.eval_split is {settings.eval_split!r}, which overlaps it.")
-
+    public = _is_public(source, settings)
     inspection = _inspection(source, settings)
     train = _split(source, training, inspection)
     evaluation = _split(source, scoring, inspection) if scoring else None
     image_shape = inspection.conclude()
     if len(source.classes) < 2:
         raise UserError(f"The data has the classes {list(source.classes)}; it needs two or more.")
-    if evaluation is not None:
+    if evaluation is not None and not public:
         _refuse_shared_groups(train, evaluation)
-        if not public:
-            _refuse_shared_images(train, evaluation, source, scoring)
+        _refuse_shared_images(train, evaluation, source, scoring)
     return Dataset(train, evaluation, source.classes, image_shape, public)
 
 
@@ -97,6 +93,10 @@ def load_evaluation(settings: DataSettings) -> tuple[Split, tuple[str, ...]]:
     split = _split(source, selection, inspection)
     inspection.conclude()
     return split, source.classes
+
+
+def _is_public(source: Source, settings: DataSettings) -> bool:
+    return source.is_benchmark if settings.public is None else settings.public
 
 
 def _sizes(source: Source) -> dict[str, int]:
@@ -115,7 +115,11 @@ def _evaluation_selection(source: Source, settings: DataSettings) -> splits.Sele
         expression = next((name for name in ("test", "val") if name in source.parts), "none")
     if expression == "none":
         return []
-    return splits.select(expression, _sizes(source), "data.eval_split")
+    selection = splits.select(expression, _sizes(source), "data.eval_split")
+    can_overlap = "train" in source.parts and not _is_public(source, settings)
+    if can_overlap and splits.overlap(_training_selection(source, settings), selection):
+        raise _overlap_error(f"data.eval_split is {expression!r}, which overlaps it.")
+    return selection
 
 
 def _inspection(source: Source, settings: DataSettings) -> Inspection:

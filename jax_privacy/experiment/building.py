@@ -132,9 +132,10 @@ def transformation(config: ConfigDict, plan: Plan) -> optax.GradientTransformati
     settings = config.optimizer
     if settings.transform is not None:
         return settings.transform
-    rate = optimizer.schedule(
-        settings.schedule, settings.learning_rate, plan.steps, settings.warmup_steps
-    )
+    peak = settings.learning_rate
+    if settings.max_noise_step and plan.noise_multiplier:
+        peak = min(peak, settings.max_noise_step * plan.batch_size / plan.noise_multiplier)
+    rate = optimizer.schedule(settings.schedule, peak, plan.steps, settings.warmup_steps)
     return optimizer.optimizer(
         settings.name, rate, settings.momentum, settings.nesterov, settings.weight_decay
     )

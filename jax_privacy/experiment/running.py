@@ -108,7 +108,9 @@ class Run:
         settings = identity.of(self.setup.config)
         if begun:
             self.folder.refuse_changes(identity.with_defaults(begun["settings"]), settings)
-            self.folder.refuse_changes(begun["fingerprints"], self.setup.fingerprints())
+            self.folder.refuse_changes(
+                begun["fingerprints"], self.setup.fingerprints(), shown=False
+            )
         mine = [settings | {"data.path": ""}, self.setup.fingerprints()]
         if any(hosts.highest(hosts.from_leader(lambda: mine) != mine)):
             raise UserError("The hosts differ in their settings or their data. Make them the same.")
@@ -117,12 +119,16 @@ class Run:
         setup, config = self.setup, self.setup.config
         # A resumed run keeps its plan, even if a later solver would round σ differently.
         plan = Plan.from_json(begun["plan"] if begun else hosts.from_leader(self._new_plan))
+        if begun and begun["cached_features"] != setup.caches_features:
+            raise UserError(
+                "This run trains a head, on cached features with one host and without them with "
+                "several, so it cannot move between the two. Resume it as it began."
+            )
         recipe = setup.recipe(plan)
         _say(planning.describe(plan, config))
         updater = compile_updater(setup, recipe)
         if not begun:
-            record = {"settings": identity.of(config), "fingerprints": setup.fingerprints()}
-            hosts.from_leader(lambda: self.folder.begin({**record, "plan": self._stored(plan)}))
+            hosts.from_leader(lambda: self.folder.begin(self._record(plan)))
         hosts.from_leader(lambda: self._write_config(plan))
         key = hosts.from_leader(lambda: self.folder.secret(config.privacy.seed).key.hex())
         secret = Secret(bytes.fromhex(key))
@@ -148,6 +154,19 @@ class Run:
             loop.run()
         scores = scorer.released(trainer)
         return hosts.from_leader(lambda: self._publish(plan, trainer.state, loop.history, scores))
+
+    def _record(self, plan: Plan) -> dict[str, Any]:
+        config = self.setup.config
+        caveats = inherited_caveats(config)
+        if config.privacy.tan_batch_size:
+            caveats.append("It is a TAN trial, with far less noise than its config's budget needs.")
+        return {
+            "settings": identity.of(config),
+            "fingerprints": self.setup.fingerprints(),
+            "plan": self._stored(plan),
+            "caveats": caveats,
+            "cached_features": self.setup.caches_features,
+        }
 
     def _new_plan(self) -> dict[str, Any]:
         return self._stored(self.setup.solve())
@@ -184,20 +203,20 @@ class Run:
         setup, config = self.setup, self.setup.config
         if int(devices.first_copy(state.step)) != plan.steps:
             raise RunError("The updates taken are not those of the plan, so nothing is released.")
-        caveats = inherited_caveats(config)
-        if config.privacy.tan_batch_size:
-            caveats.append("It is a TAN trial, with far less noise than its config's budget needs.")
+        begun = self.folder.begun()
+        assert begun is not None
         circumstances = statement.Circumstances(
             config.data.group_column,
             config.data.images_per_group,
             seeded=config.privacy.seed is not None,
+            data=config.data.name,
             data_is_public=setup.data.public,
             pretrained=setup.pretrained
             and {
                 "source": setup.pretrained.source,
                 "sha256": setup.fingerprints()["pretrained weights"],
             },
-            caveats=tuple(caveats),
+            caveats=tuple(begun["caveats"]),
             versions=versions(),
         )
         facts = release.write(

@@ -72,6 +72,10 @@ class Setup:
             None if self.data.evaluation is None else self._as_trained(self.data.evaluation, False)
         )
 
+    @property
+    def caches_features(self) -> bool:
+        return self._halves is not None
+
     def records(self) -> Records:
         return Records(self.train_split, self.config.data.images_per_group)
 

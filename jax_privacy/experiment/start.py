@@ -15,6 +15,7 @@ from jax_privacy.models.model import Model
 from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.privacy.accounting import Mechanism
 from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.statement import guarantee_in
 from jax_privacy.training.release import Release
 
 _PARENT = "parent model's "
@@ -29,7 +30,7 @@ def load(config: ConfigDict) -> Pretrained | None:
     blueprint = Blueprint.of_release(parent, config.model.function)
     inputs = blueprint.preprocessing
     return Pretrained(
-        "a jax-privacy release",
+        f"a jax-privacy release with {guarantee_in(parent.statement())}",
         blueprint.architecture,
         parent.weights(),
         (inputs.mean, inputs.std),
@@ -48,12 +49,15 @@ def inherited_mechanisms(config: ConfigDict) -> tuple[Mechanism, ...]:
     facts = parent.statement()
     plan = Plan.from_json(facts)
     if not math.isfinite(plan.epsilon):
-        if facts["data_is_public"] and not plan.others:
+        is_same_benchmark = facts["data"] == config.data.name not in ("folder", "csv", "npz")
+        has_parent = any(each.name.startswith(_PARENT) for each in plan.others)
+        if facts["data_is_public"] and not (is_same_benchmark or has_parent):
             return ()
         if config.privacy.mode == "private":
             raise UserError(
-                f"model.weights is {parent.folder}, which was trained without noise on data that "
-                "is not public, so no ε could hold. Train it privately, or with data.public=true."
+                f"model.weights is {parent.folder}, which was trained without noise on this same "
+                "data, or on data that is not public, so no ε could hold. Train it privately, or "
+                "on other data with data.public=true."
             )
     if (facts["group_column"] or "") != config.data.group_column:
         raise UserError(

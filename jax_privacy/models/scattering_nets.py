@@ -48,13 +48,22 @@ class ScatteringNet:
             x = ((x - mean[None]) * scale[None]).astype(x.dtype)
         if self.classifier == "cnn":
             x = _grey_cnn(x, mode) if self.colours == 1 else _colour_cnn(x, mode)
-        return layers.dense(x.reshape(len(x), -1), "scattering/head", self.classes)
+        return _wide_dense(x.reshape(len(x), -1), self.classes)
 
     def _normalise(self, x: jax.Array, orders: tuple[int, ...], group_size: int) -> jax.Array:
         if self.group_norm:
             return group_norm.normalise(x, x.shape[-1] // group_size)
         scales = np.repeat(np.float32(_ORDER_SCALES[: len(orders)]), orders)
         return x * np.tile(scales, self.colours)[None, None, None]
+
+
+def _wide_dense(x: jax.Array, classes: int) -> jax.Array:
+    """Stored with the features last, so that each record's gradient is made in long rows."""
+    start = initializers.uniform(x.shape[1] ** -0.5)
+    with layers.scope("scattering/head"):
+        w = hk.get_parameter("w", (classes, x.shape[1]), init=start)
+        bias = hk.get_parameter("b", (classes,), init=start)
+    return jnp.einsum("nf,cf->nc", x, w.astype(x.dtype)) + bias[None]
 
 
 def _grey_cnn(x: jax.Array, mode: Mode) -> jax.Array:

@@ -13,6 +13,7 @@ from jax_privacy.privacy.plan import Plan
 FALSE_POSITIVE_RATES = (0.001, 0.01, 0.1)
 NOT_COVERED = (
     "The number of records N and the list of classes, which are taken to be public.",
+    "How the training split was selected: the guarantee is for the records that are in it.",
     "Evaluation data, and every figure measured on it.",
     "Tuning: other runs on the same data spend budget of their own, and choosing among them leaks.",
     "The run's private/ folder: checkpoints, cached features, diagnostics and the secret.",
@@ -31,6 +32,7 @@ class Circumstances:
     group_column: str
     images_per_group: int
     seeded: bool
+    data: str
     data_is_public: bool
     pretrained: dict[str, str] | None
     caveats: tuple[str, ...]
@@ -55,6 +57,7 @@ def facts(plan: Plan, circumstances: Circumstances) -> dict[str, Any]:
         "neighbours": "add or remove one record",
         "sampling": "poisson",
         "randomness": "privacy.seed" if circumstances.seeded else "operating system",
+        "data": circumstances.data,
         "data_is_public": circumstances.data_is_public,
         "pretrained": circumstances.pretrained,
         "not_covered": list(NOT_COVERED),

@@ -1,5 +1,6 @@
 """An experiment: the rows of a table, each a config with overrides, run with several seeds."""
 
+import copy
 import dataclasses
 import hashlib
 import itertools
@@ -28,6 +29,7 @@ class RunSpec:
     name: str
     config: str
     overrides: dict[str, Any]
+    digest: str
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +116,9 @@ def _row(cell: dict[str, Any], overrides: Mapping[str, Any], seeds: int, home: P
             # Two runs with the same noise would give away the difference of their gradients.
             digest = hashlib.sha256(f"{config.privacy.seed}/{name}".encode()).digest()
             own_seeds["privacy.seed"] = int.from_bytes(digest[:16])
-        runs.append(RunSpec(name, source, {**changes, **own_seeds}))
+        seeded = copy.deepcopy(config)
+        override(seeded, own_seeds)
+        runs.append(RunSpec(name, source, {**changes, **own_seeds}, identity.short_hash(seeded)))
     published = "" if cell["published"] is None else str(cell["published"])
     if published and not re.fullmatch(r"~?\d+(\.\d+)?", published):
         raise UserError(f"A published value is {published!r}. Write a percentage: 86.0 or '~56.8'.")

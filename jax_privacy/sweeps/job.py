@@ -23,6 +23,7 @@ class Job:
     name: str
     config: str
     overrides: dict[str, Any]
+    digest: str
 
     def __post_init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
@@ -70,7 +71,7 @@ def failure_mark(run_folder: Path) -> Path:
 
 
 def _train(job: Job) -> int:
-    from jax_privacy.config import load_config, override
+    from jax_privacy.config import identity, load_config, override
     from jax_privacy.experiment.running import train_sharing_features
 
     # A run that outlived a killed sweep may still be at work; it is left to finish.
@@ -80,6 +81,8 @@ def _train(job: Job) -> int:
     try:
         config = load_config(job.config)
         override(config, job.overrides)
+        if identity.short_hash(config) != job.digest:
+            raise UserError(f"{job.config} has changed since the sweep was planned. Run it again.")
         train_sharing_features(config, job.folder, Path(job.sweep, "private", "features"))
     except (UserError, RunError) as error:
         console.say(str(error))

@@ -15,7 +15,7 @@ from jax_privacy.training.recipe import Recipe
 from jax_privacy.training.updater import Updater
 
 MOST_COMPILATIONS = 3
-_STEPS_PER_CALL_ON_CPU = 16
+_STEPS_PER_CALL_ON_CPU = 32
 # A CPU is quickest when a step's activations and per-record gradients stay near its caches.
 _PIXELS_PER_CPU_STEP = 16_384
 _GRADIENT_BYTES_PER_CPU_STEP = 48 * 2**20

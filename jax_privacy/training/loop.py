@@ -102,17 +102,18 @@ class Loop:
     def _save(self, with_figures: bool) -> None:
         """Figures are shown only once their update is saved, so it is never made twice."""
         step = self.trainer.step
-        if step == self._saved_step:
-            return
-        if with_figures:
+        if with_figures and step not in (row["step"] for row in self.history.rows[-1:]):
             guarantee = self._plan.guarantee_after(step)
-            scores = self.evaluate(self.trainer)
+            scores = self._evaluate_or_save()
             self.history.add_row({"step": step, **guarantee.as_json(), **scores}, self.public)
+        elif step == self._saved_step:
+            return
 
         def write() -> None:
             assert self._writer
-            history = dataclasses.asdict(self.history)
-            self.folder.checkpoints.save(first_copy(self.trainer.state), history)
+            if step != self._saved_step:
+                history = dataclasses.asdict(self.history)
+                self.folder.checkpoints.save(first_copy(self.trainer.state), history)
             self._writer.publish(self.history.rows)
             if with_figures and scores and step < self._plan.steps:
                 console.say(f"update {step:,}: accuracy {scores['accuracy']:.2%}, {guarantee}")
@@ -120,6 +121,14 @@ class Loop:
         hosts.from_leader(write)
         memory.release_unused()
         self._saved_step, self._saved_at = step, time.monotonic()
+
+    def _evaluate_or_save(self) -> dict[str, Any]:
+        try:
+            return self.evaluate(self.trainer)
+        except Exception:
+            if jax.process_count() == 1:
+                self._save(with_figures=False)
+            raise
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:

@@ -51,6 +51,8 @@ class MetricsWriter:
             kept = self._diagnostics.read_bytes().splitlines(keepends=True)[:step]
             files.write_atomically(self._diagnostics, b"".join(kept))
         shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+        if not rows:
+            (folder / "metrics.jsonl").unlink(missing_ok=True)
         self._published = 0
         self.publish(rows)
 
@@ -64,7 +66,7 @@ class MetricsWriter:
             return
         lines = [json.dumps({"format_version": files.FORMAT_VERSION, **row}) for row in rows]
         files.write_atomically(self._folder / "metrics.jsonl", "\n".join(lines) + "\n")
-        self._write_events(rows[self._published :])
+        self._write_events(rows)
         self._published = len(rows)
 
     def _write_events(self, rows: list[dict[str, Any]]) -> None:
@@ -72,7 +74,7 @@ class MetricsWriter:
         from tensorboardX.record_writer import RecordWriter
         from tensorboardX.summary import scalar
 
-        # With no wall time, since the gaps between events would time the updates.
+        # One file and no wall times, since either would otherwise time the updates.
         events = [Event(file_version="brain.Event:2")] + [
             Event(step=row["step"], summary=scalar(name, value))
             for row in rows
@@ -81,7 +83,7 @@ class MetricsWriter:
         ]
         folder = self._folder / "tensorboard"
         folder.mkdir(exist_ok=True)
-        writer = RecordWriter(str(folder / f"events.out.tfevents.{rows[-1]['step']:010d}"))
+        writer = RecordWriter(str(folder / "events.out.tfevents.0"))
         for event in events:
             writer.write(event.SerializeToString())
         writer.close()

@@ -91,16 +91,20 @@ class RunFolder:
     def begin(self, record: dict[str, Any]) -> None:
         files.write_json(self.private / "run.json", record)
 
-    def refuse_changes(self, before: dict[str, Any], now: dict[str, Any]) -> None:
+    def refuse_changes(
+        self, before: dict[str, Any], now: dict[str, Any], shown: bool = True
+    ) -> None:
         """The same noise on another gradient would give the difference away."""
         changes = [
-            f"{name}: changed" if name == "privacy.seed" else f"{name}: was {old!r}, is {new!r}"
+            f"{name}: was {old!r}, is {new!r}"
+            if shown and name != "privacy.seed"
+            else f"{name}: changed"
             for name in sorted(before.keys() | now.keys())
             if (old := before.get(name)) != (new := now.get(name))
         ]
         if changes:
             raise UserError(
-                f"{self.path} holds a run with other settings. Change them back to resume it, "
+                f"{self.path} holds a run with other settings or data. Change them back to resume it, "
                 f"or give another --workdir.{listing(changes)}"
             )
 

@@ -80,7 +80,7 @@ class Updater:
             total, marker = self.step(total, state, batch)
             queued.append(marker)
             # The device always has its next step waiting, but never a whole batch of inputs.
-            if len(queued) > 2:
+            if len(queued) > (1 if self.layout.steps_per_call > 1 else 2):
                 queued.pop(0).block_until_ready()
                 progress()
         finished: Total = jax.block_until_ready(total)

@@ -181,7 +181,7 @@ def scaling(options, cache):
     entries = {
         "ours": ("ours", {"training.batch_size": 128}),
         "ten times the batch": ("ours", {"training.batch_size": 1280}),
-        "ten times the data": ("ours", {"training.batch_size": 128, "records": 100_000}),
+        "ten times the data": ("ours", {"training.batch_size": 128, "records": 25_000}),
     }
     report("scaling, on wrn-16-4-k1", entries, race(entries, "wrn-16-4-k1", options, cache))
 
@@ -199,7 +199,7 @@ def main():
     parts = [*WORKLOADS, "scaling", "start-up"]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3, help="the least length of a round")
     options = parser.parse_args()
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")

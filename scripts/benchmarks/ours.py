@@ -15,7 +15,7 @@ from jax_privacy.training import devices, memory, tuning
 from jax_privacy.training.trainer import Trainer
 
 
-def config_for(workload, folder, records=10_000, **changes):
+def config_for(workload, folder, records=2500, **changes):
     generator = np.random.default_rng(0)
     images = generator.integers(0, 256, (records, *workload.image), np.uint8)
     np.savez(Path(folder, "data.npz"), train_images=images, train_labels=np.arange(records) % 10)

@@ -59,6 +59,8 @@ def test_warnings(command):
 @pytest.mark.parametrize("name", shipped("configs"))
 def test_every_shipped_config_plans_to_its_budget(name):
     config = jax_privacy.load_config(name)
+    if config.data.name == "folder":
+        config.data.num_examples = 10_000
     plan = jax_privacy.plan(config)
     if config.privacy.solve_for == "epsilon":
         assert 0 < plan.epsilon < 10

@@ -104,6 +104,8 @@ def test_private_evaluation_data_must_be_apart_from_training(tmp_path):
     make_folder(tmp_path)
     with pytest.raises(UserError, match="overlaps"):
         load(tmp_path, eval_split="train[4:]")
+    with pytest.raises(UserError, match="overlaps"):
+        dataset.load_evaluation(DataSettings("folder", str(tmp_path), eval_split="train"))
     assert len(load(tmp_path, train_split="train[:4]", eval_split="train[4:]").evaluation) == 2
     shutil.copy(tmp_path / "train/cat/0.png", tmp_path / "test/dog/copy.png")
     with pytest.raises(UserError, match=r"copy\.png"):

@@ -75,3 +75,25 @@ def test_code_is_recognised_by_its_source_and_constants():
 def test_models_that_cannot_be_trained_are_refused(function, words, tmp_path):
     with pytest.raises(UserError, match=words):
         jax_privacy.train(tiny_config({"model.function": function}), tmp_path)
+
+
+def test_an_edit_to_a_class_or_a_constant_in_the_config_file_is_noticed(tmp_path):
+    source = """
+import haiku as hk
+from jax_privacy import base_config
+SCALE = 2
+class Net(hk.Module):
+    def __call__(self, x):
+        return (lambda: x * SCALE + 1)()
+def get_config():
+    config = base_config()
+    config.model.function = lambda x, n: Net()(x)
+    return config
+"""
+    digests = []
+    for number, text in enumerate(
+        [source, source, source.replace("+ 1", "+ 3"), source.replace("= 2", "= 5")]
+    ):
+        (tmp_path / f"{number}.py").write_text(text)
+        digests.append(identity.short_hash(jax_privacy.load_config(tmp_path / f"{number}.py")))
+    assert [digests[0] == each for each in digests[1:]] == [True, False, False]

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 from jax_privacy.models.cnn import TanhCNN
 from jax_privacy.models.conv import PATHS
 from jax_privacy.models.model import Mode, Model
+from jax_privacy.models.nf_resnet import NFResNet
+from jax_privacy.models.scattering import scattering
 from jax_privacy.models.wide_resnet import WideResNet
 from jax_privacy.training.devices import compiler_options
 
@@ -25,12 +27,18 @@ def fixed(name, shape):
     return np.asarray(z, np.float32)
 
 
-def check_against_figures(network, name, conv):
+def on_fixed_weights(network, name):
     figures = json.loads(Path(__file__).with_name(f"{name}_figures.json").read_text())
     shape = (figures["image_size"], figures["image_size"], 3)
     model = Model(network, shape)
     weights = {name: fixed(name, like.shape) for name, like in model.shapes.items()}
     assert sum(each.size for each in weights.values()) == figures["num_parameters"]
+    return figures, model, weights, fixed("images", (2, *shape))
+
+
+@pytest.mark.parametrize("conv", PATHS)
+def test_wrn_16_4(conv):
+    figures, model, weights, images = on_fixed_weights(WideResNet(10, 16, 4), "wrn_16_4")
 
     def loss(weights, images):
         logits = model.apply(weights, images, Mode(conv=conv))
@@ -39,18 +47,31 @@ def check_against_figures(network, name, conv):
     run = jax.jit(
         jax.value_and_grad(loss, has_aux=True), compiler_options=compiler_options(conv, 1)
     )
-    (value, logits), gradients = run(weights, fixed("images", (2, *shape)))
+    (value, logits), gradients = run(weights, images)
     assert_allclose(logits, figures["logits"], atol=1e-4, rtol=0)
     assert value == pytest.approx(figures["loss"], abs=1e-4)
     norms = {name: np.linalg.norm(np.ravel(each)) for name, each in gradients.items()}
     assert np.linalg.norm(list(norms.values())) == pytest.approx(figures["gradient_norm"], rel=0.01)
-    expected = figures["gradient_norms"]
-    assert {name: norms[name] for name in expected} == pytest.approx(expected, rel=0.01)
+    assert norms == pytest.approx(figures["gradient_norms"], rel=0.01)
 
 
-@pytest.mark.parametrize("conv", PATHS)
-def test_wrn_16_4(conv):
-    check_against_figures(WideResNet(10, 16, 4), "wrn_16_4", conv)
+@pytest.mark.parametrize("conv", ["winograd", "xla"])
+def test_nf_resnet_50(conv):
+    figures, model, weights, images = on_fixed_weights(NFResNet(10), "nf_resnet_50")
+    run = jax.jit(model.apply, static_argnums=2, compiler_options=compiler_options(conv, 1))
+    assert_allclose(run(weights, images, Mode(conv=conv)), figures["logits"], atol=1e-4, rtol=0)
+    assert model.is_random, "stochastic depth is on in training"
+
+
+@pytest.mark.parametrize("shape", [(28, 28, 1), (32, 32, 3), (18, 23, 1)])
+def test_scattering_matches_kymatio(shape):
+    """Kymatio 0.3.0's coefficients, as a fixed random mixture over each channel's pixels."""
+    figures = json.loads(Path(__file__).with_name("scattering_figures.json").read_text())
+    (found,) = jax.jit(scattering)(np.random.RandomState(0).standard_normal((1, *shape)))
+    mixture = np.random.RandomState(1).dirichlet(np.ones(found[..., 0].size))
+    assert_allclose(
+        mixture @ found.reshape(len(mixture), -1), figures[str(shape)], rtol=2e-4, atol=2e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,6 +79,7 @@ def test_wrn_16_4(conv):
     [
         (WideResNet(10, 40, 4), (32, 32, 3), 8_961_306),
         (WideResNet(10, 28, 10), (32, 32, 3), 36_500_378),
+        (NFResNet(1000), (224, 224, 3), 25_557_048),
         (TanhCNN(10), (28, 28, 1), 26_010),
         (TanhCNN(10), (32, 32, 3), 550_570),
     ],

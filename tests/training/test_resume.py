@@ -182,7 +182,7 @@ def test_changed_data_is_refused(tmp_path):
     arrays = dict(np.load(tmp_path / "data.npz"))
     arrays["train_images"][5, 0, 0] ^= 1
     np.savez(tmp_path / "data.npz", **arrays)
-    with pytest.raises(UserError, match="training data: was"):
+    with pytest.raises(UserError, match=r"training data: changed$"):
         jax_privacy.train(config, tmp_path / "run")
 
 
@@ -292,3 +292,12 @@ def test_a_crash_after_the_last_update_still_releases(tmp_path, monkeypatch):
     monkeypatch.delattr(Checkpoints, "save")
     assert jax_privacy.train(tiny_config(), tmp_path) == read_json(tmp_path / "result.json")
     assert len(figures(tmp_path)) == 1
+
+
+def test_a_failed_evaluation_loses_no_update(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("jax_privacy.training.evaluation.Scorer.figures", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            jax_privacy.train(tiny_config(), tmp_path)
+    monkeypatch.delattr(trainer.Trainer, "update")
+    assert jax_privacy.train(tiny_config(), tmp_path)["accuracy"] == figures(tmp_path)[0][1] > 0

@@ -1,0 +1,96 @@
+"""Neighbouring data sets, from their files to the sum before noise."""
+
+import numpy as np
+import pytest
+
+from jax_privacy.experiment import building
+from jax_privacy.experiment.setup import Setup
+from jax_privacy.privacy.secret import Secret
+from jax_privacy.training import trainer, tuning
+from jax_privacy.training.devices import first_copy
+from tests import runs
+from tests.backbones import save_dinov2, save_resnet
+
+FAMILIES = {
+    "wrn": {"model.name": "wrn"},
+    "cnn": {},
+    "cnn, groups": {"data.group_column": "patient"},
+    "nf_resnet": {
+        "model.name": "nf_resnet",
+        "model.trainable": "head,block_15/~/conv2,block_9/skip",
+    },
+    "scattering": {"model.name": "scattering", "model.classifier": "cnn"},
+    "cached features, groups": {
+        "model.name": "scattering",
+        "augment.crop_padding": 0,
+        "data.group_column": "patient",
+    },
+    "resnet": {"model.weights": save_resnet, "model.trainable": "head,layer4.1.conv2"},
+    "dinov2": {"model.weights": save_dinov2, "data.image_size": 14},
+    "own model": {"model.function": runs.jax_privacy.load_config("ode_net").model.function},
+}
+
+
+def summed(folder, rows, changes, same_keys):
+    (folder / "labels.csv").write_text("path,label,patient\n" + "".join(rows))
+    settings = {
+        "data.name": "csv",
+        "data.path": str(folder / "labels.csv"),
+        "data.train_split": "train",
+        "data.eval_split": "none",
+        "data.holdout": 0.0,
+        "data.image_size": 8,
+        "data.classes": ("a", "b", "rare"),
+        "data.num_examples": 4,
+        "augment.multiplicity": 2,
+        "augment.crop_padding": 1,
+        "privacy.clip_norm": 1e-4,
+        "training.batch_size": 4,
+        "training.per_device_batch_size": 1,
+        "training.conv": "patches",
+    }
+    config = runs.tiny_config({**settings, **changes})
+    if config.model.function:
+        with config.unlocked():
+            config.model.options.update(solver="euler", steps=1, width=4)
+    setup, secret = Setup(config, folder / "features"), Secret.from_seed(0)
+    recipe = setup.recipe(setup.solve())
+    updater, _ = tuning.choose(recipe, building.layout_wishes(config), 0)
+    weights = setup.initial_weights(recipe.plan, secret)
+    same_keys(len(setup.records()))
+    with trainer.Trainer(
+        updater, setup.records(), secret, recipe.initial_state(weights)
+    ) as training:
+        total = runs.flat(first_copy(training._try_total(lambda _: None).gradient))
+    public = recipe.plan, setup.blueprint.as_json(), runs.flat(weights).tobytes()
+    return total.astype(np.float64), public
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_one_record_moves_the_sum_by_at_most_one_and_changes_nothing_else(
+    family, tmp_path, monkeypatch
+):
+    changes = dict(FAMILIES[family])
+    if "model.weights" in changes:
+        changes["model.weights"] = str(changes["model.weights"](tmp_path / "backbone"))
+    grouped = "data.group_column" in changes
+    rows = []
+    for record, label in enumerate(["a", "rare", "b", "a"]):
+        for image in range(3 if grouped else 1):
+            runs.save_image(tmp_path / f"{record}-{image}.png", 10 * record + image)
+            rows.append(f"{record}-{image}.png,{label},p{record}\n")
+    draw = trainer.draw
+
+    def same_keys(count):
+        """The records after the missing one move up, so each is handed its old key."""
+        kept = np.array([0, 1, 2, 3] if count == 4 else [0, 2, 3])
+        monkeypatch.setattr(
+            trainer, "draw", lambda p, s, step, _: (np.arange(count), draw(p, s, step, 4)[1][kept])
+        )
+
+    with_it, public = summed(tmp_path, rows, changes, same_keys)
+    without, public_without = summed(
+        tmp_path, [r for r in rows if "rare" not in r], changes, same_keys
+    )
+    assert public == public_without
+    assert np.linalg.norm(with_it - without) == pytest.approx(1, abs=1e-4)
