@@ -13,7 +13,8 @@ def get_config():
     config = base_config()
     config.model.name = "cnn"
     config.privacy.epsilon = 4.0
-    config.training.batch_size = 2048
-    config.training.steps = 100
+    config.privacy.delta = 1e-6
+    config.training.batch_size = 8192
+    config.training.steps = 40
     config.optimizer.learning_rate = 1.0
     return config

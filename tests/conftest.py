@@ -8,6 +8,8 @@ os.environ["XLA_FLAGS"] = (
     "--xla_force_host_platform_device_count=4 --xla_backend_optimization_level=0"
 )
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
+# submitit's own logging set-up would close the stream that pytest captures.
+os.environ["SUBMITIT_LOG_LEVEL"] = "NOCONFIG"
 # Nothing listens on the loopback's port 1. Tests of downloads start a server of their own.
 os.environ["JAX_PRIVACY_MIRROR"] = "http://127.0.0.1:1"
 if "PYTEST_XDIST_WORKER" not in os.environ:

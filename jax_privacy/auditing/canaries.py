@@ -35,7 +35,7 @@ class _WithGradientCanaries(Objective):
 class GradientCanaries:
     """The strongest test of the mechanism: each gradient is huge, and in a direction of its own."""
 
-    usual_count = 10_000
+    usual_count = 20_000
 
     def __init__(
         self, train: Split, classes: int, count: int, generator: np.random.Generator

@@ -99,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
         "--count",
         type=int,
         metavar="N",
-        help="how many canaries (10,000 gradient; 1,000 mislabelled)",
+        help="how many canaries (20,000 gradient; 1,000 mislabelled)",
     )
 
     add = command("evaluate", "Score a released model on a config's evaluation split.", config=True)

@@ -67,19 +67,24 @@ def _block(x: jax.Array, name: str) -> jax.Array:
     return x + _scaled(hidden, f"{name}.layer_scale2")
 
 
+def _module(name: str) -> str:
+    """Haiku allows no dots."""
+    return f"dinov2/{name.replace('.', '_')}"
+
+
 def _dense(x: jax.Array, name: str, features: int) -> jax.Array:
-    return layers.dense(x, f"dinov2/{name}", features, _START)
+    return layers.dense(x, _module(name), features, _START)
 
 
 def _layer_norm(x: jax.Array, name: str) -> jax.Array:
-    with layers.scope(f"dinov2/{name}"):
+    with layers.scope(_module(name)):
         scale = hk.get_parameter("w", x.shape[-1:], init=initializers.ONES)
         bias = hk.get_parameter("b", x.shape[-1:], init=initializers.ZEROS)
     return layers.affine(layers.standardise_last_axis(x), scale, bias)
 
 
 def _scaled(x: jax.Array, name: str) -> jax.Array:
-    with layers.scope(f"dinov2/{name}"):
+    with layers.scope(_module(name)):
         scale = hk.get_parameter("lambda1", x.shape[-1:], init=initializers.ONES)
     return x * scale.astype(x.dtype)[None, None]
 
@@ -94,7 +99,7 @@ def from_transformers(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
             value = value.T
         if leaf != "mask_token":  # Only pre-training uses it.
             leaf = {"weight": "w", "bias": "b"}.get(leaf, leaf)
-            weights[f"dinov2/{module}/{leaf}"] = value
+            weights[f"{_module(module)}/{leaf}"] = value
     return weights
 
 

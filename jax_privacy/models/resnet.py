@@ -39,16 +39,16 @@ class ResNet:
         return layers.fine_tuning_head(features, "resnet/fc", self.classes, self.normalise_features)
 
     def _block(self, x: jax.Array, mode: Mode, stage: int, index: int) -> jax.Array:
-        name, width = f"layer{stage + 1}.{index}", 64 * 2**stage
+        name, width = f"layer{stage + 1}_{index}", 64 * 2**stage
         stride = 2 if stage and not index else 1
         convs = [(width, 3, stride), (width, 3, 1)]
         if self.depth == 50:
             convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
-        branch = _conv(x, f"{name}.conv1", mode, *convs[0])
+        branch = _conv(x, f"{name}_conv1", mode, *convs[0])
         for number, shape in enumerate(convs[1:], 2):
-            branch = _conv(jax.nn.relu(branch), f"{name}.conv{number}", mode, *shape)
+            branch = _conv(jax.nn.relu(branch), f"{name}_conv{number}", mode, *shape)
         if stride > 1 or x.shape[-1] != branch.shape[-1]:
-            x = _conv(x, f"{name}.downsample.0", mode, branch.shape[-1], 1, stride)
+            x = _conv(x, f"{name}_downsample_0", mode, branch.shape[-1], 1, stride)
         return jax.nn.relu(x + branch)
 
 
@@ -66,14 +66,15 @@ def from_timm(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     left = {name: x for name, x in tensors.items() if not name.endswith("num_batches_tracked")}
     weights = {}
     for conv in [name.removesuffix(".weight") for name, x in left.items() if x.ndim == 4]:
-        weights[f"resnet/{conv}/w"] = left.pop(f"{conv}.weight").transpose(2, 3, 1, 0)
+        ours = f"resnet/{conv.replace('.', '_')}"
+        weights[f"{ours}/w"] = left.pop(f"{conv}.weight").transpose(2, 3, 1, 0)
         norm = conv.replace("conv", "bn").replace("downsample.0", "downsample.1")
         parts = [f"{norm}.{part}" for part in ("weight", "bias", "running_mean", "running_var")]
         if all(part in left for part in parts):
             gain, shift, mean, variance = (left.pop(part).astype(np.float64) for part in parts)
             scale = gain / np.sqrt(variance + _BATCH_NORM_EPSILON)
-            weights[f"resnet/{conv}/scale"] = scale
-            weights[f"resnet/{conv}/bias"] = shift - mean * scale
+            weights[f"{ours}/scale"] = scale
+            weights[f"{ours}/bias"] = shift - mean * scale
     head = {"fc.weight": "resnet/fc/w", "fc.bias": "resnet/fc/b"}
     weights |= {ours: left.pop(theirs).T for theirs, ours in head.items() if theirs in left}
     return weights | left

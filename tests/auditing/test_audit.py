@@ -14,7 +14,7 @@ QUICK = [
     "--config=audit",
     "--config.data.train_split=train[:50]",
     "--config.data.image_size=16",
-    "--config.training.steps=8",
+    "--config.training.steps=20",
     "--config.privacy.seed=0",
 ]
 
@@ -24,7 +24,11 @@ def test_gradient_canaries_find_much_of_the_claim_and_no_more(command, tmp_path)
     assert outcome.status == 0, outcome.err
     found = read_json(tmp_path / "audit" / "audit.json")
     assert 1.5 <= found["epsilon_lower_bound"] < found["epsilon"] <= 4
-    assert (found["confidence"], found["releasable"], found["num_examples"]) == (0.95, False, 5050)
+    assert (found["confidence"], found["releasable"], found["num_examples"]) == (
+        0.95,
+        False,
+        10_050,
+    )
     assert {path.name for path in (tmp_path / "audit").iterdir()} == {
         "audit.json",
         "audit.png",

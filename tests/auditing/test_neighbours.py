@@ -25,7 +25,7 @@ FAMILIES = {
         "augment.crop_padding": 0,
         "data.group_column": "patient",
     },
-    "resnet": {"model.weights": save_resnet, "model.trainable": "head,layer4.1.conv2"},
+    "resnet": {"model.weights": save_resnet, "model.trainable": "head,layer4_1_conv2"},
     "dinov2": {"model.weights": save_dinov2, "data.image_size": 14},
     "own model": {"model.function": runs.jax_privacy.load_config("ode_net").model.function},
 }

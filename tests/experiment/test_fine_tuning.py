@@ -123,7 +123,7 @@ def test_loading_is_strict(tmp_path):
     tensors["attention.bias"] = tensors.pop("layer1.0.bn1.bias")
     safetensors.numpy.save_file(tensors, file)
     with pytest.raises(
-        UserError, match=r"(?s)missing: resnet/layer1.0.conv1/bias.*surplus: attention.bias"
+        UserError, match=r"(?s)missing: resnet/layer1_0_conv1/bias.*surplus: attention.bias"
     ):
         starting_weights({"model.weights": str(file.parent)})
     file.write_bytes(file.read_bytes()[:999])

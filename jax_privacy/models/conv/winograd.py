@@ -3,7 +3,7 @@
 Images are cut into 6×6 tiles that overlap by two pixels. Tiles and filters are transformed,
 multiplied at each of the 36 points, and transformed back into 4×4 outputs. The gradients run
 the same three transforms transposed. Every transform takes one axis at a time, and channels
-stay last, so no transform transposes anything in memory.
+stay last throughout, so nothing is ever transposed in memory.
 """
 
 from collections.abc import Sequence
@@ -50,14 +50,14 @@ def _convolve(x: jax.Array, w: jax.Array) -> jax.Array:
 
 def _forward(x: jax.Array, w: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
     tiles, filters = _to_tiles(x), _to_filters(w).astype(x.dtype)
-    y = _from_products(_products(tiles, filters), x.shape)
+    y = _from_products(jnp.einsum("ptc,pco->pto", tiles, filters), x.shape)
     return y, (x, tiles, filters)
 
 
 def _backward(saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[jax.Array, jax.Array]:
     x, tiles, filters = saved
     d_products = _from_products_transposed(dy)
-    dx = _to_tiles_transposed(_products_transposed(d_products, filters), x.shape)
+    dx = _to_tiles_transposed(jnp.einsum("pto,pco->ptc", d_products, filters), x.shape)
     if tiles.shape[1] >= _FEWEST_TILES_FOR_GRADIENT:
         dw = _to_filters_transposed(jnp.einsum("ptc,pto->pco", tiles, d_products))
     else:
@@ -66,20 +66,6 @@ def _backward(saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[jax.Array, j
 
 
 _convolve.defvjp(_forward, _backward)
-
-
-def _products(tiles: jax.Array, filters: jax.Array) -> jax.Array:
-    if tiles.shape[1] >= filters.shape[2]:
-        return jnp.einsum("ptc,pco->pto", tiles, filters)
-    # XLA's CPU library repacks the whole right operand. With few tiles, that costs more than the
-    # product, so here and below the tiles are transposed, to spare the filters.
-    return jnp.einsum("pct,pco->pto", materialise(tiles.swapaxes(1, 2)), filters)
-
-
-def _products_transposed(d_products: jax.Array, filters: jax.Array) -> jax.Array:
-    if d_products.shape[1] >= filters.shape[2]:
-        return jnp.einsum("pto,pco->ptc", d_products, filters)
-    return materialise(materialise(jnp.einsum("pco,pto->pct", filters, d_products)).swapaxes(1, 2))
 
 
 def _to_tiles(x: jax.Array) -> jax.Array:

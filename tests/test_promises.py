@@ -1,0 +1,97 @@
+"""What released programs and stored runs rely on. These lists and files only ever grow."""
+
+import inspect
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jax_privacy
+from jax_privacy.cli import arguments
+from jax_privacy.config import identity, override
+from jax_privacy.config.flat import storable
+from tests import runs
+
+STORED = Path(__file__).with_name("format_1")
+SIGNATURES = {
+    "base_config": [],
+    "load_config": ["name_or_path"],
+    "plan": ["config"],
+    "train": ["config", "workdir"],
+    "load_model": ["folder", "config"],
+}
+COMMAND_LINES = [
+    "train --config=C --workdir=D --coordinator=H:1 --num_processes=2 --process_id=0",
+    "plan --config=C --json --memory --settings --config.seed 1 --noconfig.augment.flip",
+    "sweep --experiment=E --workdir=D --seeds=3 --dry_run --slurm",
+    "sweep --config=C --epsilons=1,2 --slurm=time=5",
+    "table D",
+    "evaluate --model=D --config=C",
+    "predict --model=D --config=C a.png b.png",
+    "audit --config=C --workdir=D --canaries=mislabelled --count=100",
+    "verify D",
+]
+STORED_RUN = {
+    "data.train_split": "train[:64]",
+    "data.eval_split": "test[:32]",
+    "data.image_size": 8,
+    "augment.multiplicity": 2,
+    "augment.crop_padding": 1,
+    "model.name": "scattering",
+    "optimizer.name": "adam",
+    "optimizer.learning_rate": 0.01,
+    "privacy.solve_for": "epsilon",
+    "training.batch_size": 16,
+    "training.steps": 4,
+    "training.checkpoint_every": 2,
+}
+
+
+def stored_config():
+    config = jax_privacy.base_config()
+    override(config, STORED_RUN)
+    return config
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_functions_keep_their_arguments(name):
+    found = list(inspect.signature(getattr(jax_privacy, name)).parameters.values())
+    known = len(SIGNATURES[name])
+    assert [each.name for each in found[:known]] == SIGNATURES[name]
+    assert all(each.default is not each.empty for each in found[known:])
+
+
+def test_exported_names():
+    assert {*SIGNATURES, "UserError", "RunError"} == set(jax_privacy.__all__)
+
+
+@pytest.mark.parametrize("line", COMMAND_LINES)
+def test_commands_keep_their_flags(line):
+    assert arguments.parse(line.split()).command == line.split()[0]
+
+
+def test_settings_keep_their_names_and_defaults():
+    released = json.loads((STORED / "defaults.json").read_text())
+    assert released.items() <= storable(jax_privacy.base_config()).items()
+
+
+def test_a_default_folder_keeps_its_name():
+    assert identity.short_hash(stored_config()) == "@HASH@"
+
+
+def test_a_stored_release_opens_and_verifies(command):
+    assert command("verify", STORED / "release").status == 0
+    model = jax_privacy.load_model(STORED / "release")
+    expected = runs.read_json(STORED / "result.json")
+    assert model.evaluate(stored_config())["loss"] == pytest.approx(expected["loss"], rel=1e-4)
+    assert (len(model.classes), model.privacy["epsilon"]) == (10, expected["epsilon"])
+
+
+def test_a_stored_half_finished_run_resumes_to_the_stored_release(tmp_path):
+    """Its secret is in the repository, which is harmless: it trained on the public sample."""
+    workdir = shutil.copytree(STORED / "half_finished", tmp_path / "run")
+    result = jax_privacy.train(stored_config(), workdir)
+    assert runs.read_json(STORED / "result.json").keys() <= result.keys()
+    np.testing.assert_allclose(runs.flat(runs.weights(workdir)), runs.flat(runs.weights(STORED)), atol=1e-4)
