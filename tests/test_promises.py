@@ -94,4 +94,6 @@ def test_a_stored_half_finished_run_resumes_to_the_stored_release(tmp_path):
     workdir = shutil.copytree(STORED / "half_finished", tmp_path / "run")
     result = jax_privacy.train(stored_config(), workdir)
     assert runs.read_json(STORED / "result.json").keys() <= result.keys()
-    np.testing.assert_allclose(runs.flat(runs.weights(workdir)), runs.flat(runs.weights(STORED)), atol=1e-4)
+    np.testing.assert_allclose(
+        runs.flat(runs.weights(workdir)), runs.flat(runs.weights(STORED)), atol=1e-4
+    )

@@ -85,8 +85,7 @@ class Classifier:
 
     @functools.cached_property
     def _on_devices(self) -> tuple[Evaluator, Any]:
-        conv = "xla" if self._blueprint.architecture["name"] == "custom" else ""
-        evaluator = Evaluator.of_images(self._model, self._blueprint.preprocessing, conv)
+        evaluator = Evaluator.of_images(self._model, self._blueprint.preprocessing)
         return evaluator, evaluator.devices.replicate(self._weights)
 
 

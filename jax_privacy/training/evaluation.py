@@ -57,17 +57,16 @@ class Evaluator:
     batch_size: int
 
     @classmethod
-    def of_images(cls, model: Model, preprocessing: Preprocessing, conv: str = "") -> "Evaluator":
-        """On all devices. With no path named, by the one that is usually quickest there."""
+    def of_images(cls, model: Model, preprocessing: Preprocessing) -> "Evaluator":
+        """On all devices. With no gradients to take, XLA's own convolution is the quickest."""
         image = jax.ShapeDtypeStruct((*preprocessing.loaded_size, preprocessing.channels), np.uint8)
-        conv = conv or ("winograd" if on_cpu() else "xla")
         size = (
             int(np.clip(_PIXELS_AT_ONCE // math.prod(preprocessing.size), 1, 16))
             if on_cpu()
             else 32
         )
         return cls(
-            model, preprocessing.centre, image, Devices(jax.local_device_count()), conv, size
+            model, preprocessing.centre, image, Devices(jax.local_device_count()), "xla", size
         )
 
     @classmethod
