@@ -27,5 +27,5 @@ def get_config():
     config.optimizer.momentum = 0.9
     # The rate follows N and ε by itself: it is the most that keeps the noise within this step.
     config.optimizer.learning_rate = 30.0
-    config.optimizer.max_noise_step = 0.02
+    config.optimizer.max_noise_step = 0.015
     return config

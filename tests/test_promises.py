@@ -78,7 +78,7 @@ def test_settings_keep_their_names_and_defaults():
 
 
 def test_a_default_folder_keeps_its_name():
-    assert identity.short_hash(stored_config()) == "@HASH@"
+    assert identity.short_hash(stored_config()) == "f08b1fbb"
 
 
 def test_a_stored_release_opens_and_verifies(command):

@@ -205,17 +205,17 @@ class Run:
             raise RunError("The updates taken are not those of the plan, so nothing is released.")
         begun = self.folder.begun()
         assert begun is not None
+        origin = None
+        if setup.pretrained:
+            digest = begun["fingerprints"]["pretrained weights"]
+            origin = {"source": setup.pretrained.source, "sha256": digest}
         circumstances = statement.Circumstances(
             config.data.group_column,
             config.data.images_per_group,
             seeded=config.privacy.seed is not None,
             data=config.data.name,
             data_is_public=setup.data.public,
-            pretrained=setup.pretrained
-            and {
-                "source": setup.pretrained.source,
-                "sha256": setup.fingerprints()["pretrained weights"],
-            },
+            pretrained=origin,
             caveats=tuple(begun["caveats"]),
             versions=versions(),
         )

@@ -97,9 +97,10 @@ def affine(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
 
 
 def standardise_last_axis(x: jax.Array) -> jax.Array:
-    return jax.nn.standardize(x.astype(jnp.float32), epsilon=1e-6, algorithm="stable").astype(
-        x.dtype
-    )
+    wide = x.astype(jnp.float32)
+    centred = wide - wide.mean(axis=-1, keepdims=True)
+    variance = (centred * centred).mean(axis=-1, keepdims=True)
+    return (centred * jax.lax.rsqrt(variance + 1e-6)).astype(x.dtype)
 
 
 def fine_tuning_head(features: jax.Array, name: str, classes: int, normalise: bool) -> jax.Array:

@@ -146,7 +146,7 @@ def _from_de_et_al(tree: Any, source: str) -> Pretrained:
 
 
 def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         is_branch = isinstance(value, Mapping)
         flat |= _flattened(value, f"{prefix}{key}/") if is_branch else {prefix + key: value}

@@ -53,7 +53,7 @@ class ScatteringNet:
     def _normalise(self, x: jax.Array, orders: tuple[int, ...], group_size: int) -> jax.Array:
         if self.group_norm:
             return group_norm.normalise(x, x.shape[-1] // group_size)
-        scales = np.repeat(np.float32(_ORDER_SCALES[: len(orders)]), orders)
+        scales = np.repeat(np.array(_ORDER_SCALES[: len(orders)], np.float32), orders)
         return x * np.tile(scales, self.colours)[None, None, None]
 
 

@@ -46,7 +46,7 @@ class SweepResult:
 
 
 def planned_runs(experiment: Experiment, plans: list[Plan]) -> dict[str, dict[str, Any]]:
-    runs = {}
+    runs: dict[str, dict[str, Any]] = {}
     for row, plan in zip(experiment.rows, plans, strict=True):
         data, privacy = row.config.data, row.config.privacy
         place = str(Path(data.path).expanduser().resolve()) if data.path else ""

@@ -104,7 +104,7 @@ def _run_on_slurm(jobs: list[Job], private: Path, options: dict[str, Any]) -> No
     """Jobs that an earlier call queued, and that are still alive, are awaited and not doubled."""
     logs = private / "submitit"
     earlier = files.read_json(private / _MARKER)["queued"]
-    known = {
+    known: dict[str, Any] = {
         job.name: submitit.SlurmJob(logs, earlier[job.name]) for job in jobs if job.name in earlier
     }
     queued: dict[str, Any] = {name: each for name, each in known.items() if _is_alive(each.job_id)}

@@ -104,8 +104,8 @@ class RunFolder:
         ]
         if changes:
             raise UserError(
-                f"{self.path} holds a run with other settings or data. Change them back to resume it, "
-                f"or give another --workdir.{listing(changes)}"
+                f"{self.path} holds a run with other settings or data. Change them back to resume "
+                f"it, or give another --workdir.{listing(changes)}"
             )
 
     def secret(self, seed: int | None) -> Secret:

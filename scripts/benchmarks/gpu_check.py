@@ -146,9 +146,8 @@ def main():
     best = max(private.keys() & rates.keys(), key=rates.get, default=None)
     check.require(best, "no path was measured")
     if best and options.workload == "wrn-16-4-k16":
-        print(
-            f"\nThe ε=1 run would take {VIEWS_OF_THE_EPS1_RUN / rates[best] / 3600:.1f} hours with {best}."
-        )
+        hours = VIEWS_OF_THE_EPS1_RUN / rates[best] / 3600
+        print(f"\nThe ε=1 run would take {hours:.1f} hours with {best}.")
     print("\nFAILED: " + "; ".join(check.failures) if check.failures else "\nAll checks passed.")
     return bool(check.failures)
 
