@@ -1,5 +1,6 @@
 """The jax-privacy command."""
 
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,8 @@ from jax_privacy.errors import RunError, Stopped, UserError
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 for success, 2 for a mistake of the user's, 128 + n after signal n, and otherwise 1."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has an ε.
     try:
         parsed = arguments.parse(sys.argv[1:] if argv is None else argv)
         return int(getattr(commands, parsed.command)(parsed) or 0)

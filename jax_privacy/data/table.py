@@ -68,7 +68,7 @@ def _decode(path: Path) -> str:
     if content.startswith(_WORKBOOKS):
         raise UserError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
     encodings = [name for mark, name in _MARKS if content.startswith(mark)][:1]
-    if not encodings and b"\0" in content[:64]:
+    if not encodings and content[:200].count(0) > len(content[:200]) / 8:
         encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
     for encoding in encodings or ["utf-8", "cp1252"]:
         try:
@@ -77,7 +77,7 @@ def _decode(path: Path) -> str:
             continue
         if "\0" not in text:
             return text.lstrip("\ufeff").rstrip("\x1a")
-    raise UserError(f"{path} is not text in a known encoding. Save it as CSV in UTF-8.")
+    raise UserError(f"{path} has NUL bytes, or an unknown encoding. Save it as CSV in UTF-8.")
 
 
 def _find_header(text: str, required: Sequence[str], path: Path) -> tuple[str, int, list[str]]:

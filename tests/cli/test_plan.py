@@ -1,8 +1,10 @@
+import io
 import json
 
 import pytest
 
 import jax_privacy
+from jax_privacy import cli
 from jax_privacy.config.loading import shipped
 from jax_privacy.training.devices import Devices
 from tests.runs import ROOT, tiny_flags
@@ -137,3 +139,11 @@ def test_unknown_configs_and_flags(command):
     assert "Did you mean quickstart?" in command("plan", "--config=quikstart").err
     assert command("plan", "--config=quickstart", "--jsn").status == 2
     assert command("train").status == 2
+
+
+def test_output_survives_a_locale_without_greek(monkeypatch):
+    monkeypatch.setattr(
+        "sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)
+    )
+    assert cli.main(["plan", "--config=quickstart"]) == 0
+    assert rb"\u03b5 = 7.99" in output.buffer.getvalue()

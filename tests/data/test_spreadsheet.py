@@ -103,6 +103,7 @@ def test_reads_like_the_clean_file(form, load):
         (CLEAN.replace("label", "class"), "'label'. Its header has: path, class"),
         (CLEAN.replace("patient_id", "id"), "'patient_id'"),
         (CLEAN.replace("split", "Label"), "two columns"),
+        (CLEAN.replace("img/a", "img/\0a"), "NUL bytes"),
         (b"PK\x03\x04rest", "Save the sheet as CSV"),
         (CLEAN.replace(",7\n", ",\n"), "line 3: img/b.JPG has a blank patient_id"),
         (CLEAN.replace(",12", ",7"), "groups are in both"),
