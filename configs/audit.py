@@ -14,7 +14,9 @@ def get_config():
     config.model.name = "cnn"
     config.privacy.epsilon = 4.0
     config.privacy.delta = 1e-6
+    # Canaries join the records, so an audit has more than the sample's 6,000.
     config.training.batch_size = 8192
+    config.training.cap_batch_size = True
     config.training.steps = 40
     config.optimizer.learning_rate = 1.0
     return config

@@ -228,7 +228,7 @@ class Run:
         page = report.render(history.rows, scores, setup.data.classes, facts)
         files.write_atomically(self.folder.path / "report.html", page)
         figures = ("accuracy", "accuracy_top5", "loss")
-        result = {
+        return {
             **{
                 name + end: history.rows[-1].get(name + end)
                 for end in ("", "_last")
@@ -241,7 +241,6 @@ class Run:
             "releasable": facts["releasable"],
             "not_releasable_because": facts["not_releasable_because"],
         }
-        return result
 
 
 def _say(message: str) -> None:

@@ -105,10 +105,9 @@ def from_transformers(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
 
 def resized_positions(positions: np.ndarray, height: int, width: int) -> np.ndarray:
     """For images of another size, interpolated as PyTorch's bicubic mode does."""
-    side = math.isqrt(positions.shape[1] - 1)
-    if (height // PATCH) * (width // PATCH) == positions.shape[1] - 1 or side**2 != positions.shape[
-        1
-    ] - 1:
+    count = positions.shape[1] - 1
+    side = math.isqrt(count)
+    if count == (height // PATCH) * (width // PATCH) or count != side**2:
         return positions
     rows, columns = (_bicubic(side, pixels // PATCH) for pixels in (height, width))
     grid = np.einsum(

@@ -30,9 +30,8 @@ class ResNet:
         x = layers.max_pool(x, 3, stride=2, padding=1)
         for stage, count in enumerate(BLOCKS[self.depth]):
             for index in range(count):
-                x = mode.block(functools.partial(self._block, mode=mode, stage=stage, index=index))(
-                    x
-                )
+                block = functools.partial(self._block, mode=mode, stage=stage, index=index)
+                x = mode.block(block)(x)
         return layers.spatial_mean(x)
 
     def head(self, features: jax.Array, mode: Mode) -> jax.Array:

@@ -24,9 +24,8 @@ class WideResNet:
         x = self._conv(images, "wide_res_net/First_conv", mode, 16, 3)
         for group in (1, 2, 3):
             for index in range((self.depth - 4) // 6):
-                x = mode.block(functools.partial(self._block, mode=mode, group=group, index=index))(
-                    x
-                )
+                block = functools.partial(self._block, mode=mode, group=group, index=index)
+                x = mode.block(block)(x)
         return layers.spatial_mean(self._activate(x, "wide_res_net/Final_norm", mode))
 
     def head(self, features: jax.Array, mode: Mode) -> jax.Array:

@@ -91,27 +91,22 @@ def read(folder: Path) -> SweepResult:
     }
     for name, result in finished.items():
         runs[name]["plan"] = result
-    rows = []
-    for row in index["rows"]:
-        scores = [finished[name]["accuracy"] for name in row["runs"] if name in finished]
-        rows.append(
-            RowResult(
-                row["label"],
-                max(
-                    (guarantee_in(runs[name]["plan"]) for name in row["runs"]),
-                    key=lambda g: g.epsilon,
-                ),
-                row["published"],
-                [100 * score for score in scores if score is not None],
-                len(row["runs"]),
-                sum(
-                    failure_mark(homes / name).exists()
-                    for name in row["runs"]
-                    if name not in finished
-                ),
-                runs[row["runs"][0]]["remarks"] + ["not evaluated"] * (None in scores),
-            )
+
+    def outcome(row: dict[str, Any]) -> RowResult:
+        names = row["runs"]
+        scores = [finished[name]["accuracy"] for name in names if name in finished]
+        guarantees = [guarantee_in(runs[name]["plan"]) for name in names]
+        return RowResult(
+            label=row["label"],
+            guarantee=max(guarantees, key=lambda each: each.epsilon),
+            published=row["published"],
+            accuracies=[100 * score for score in scores if score is not None],
+            planned=len(names),
+            failed=sum(failure_mark(homes / name).exists() for name in {*names} - {*finished}),
+            remarks=runs[names[0]]["remarks"] + ["not evaluated"] * (None in scores),
         )
+
+    rows = [outcome(row) for row in index["rows"]]
     begun = [facts for name, facts in runs.items() if (homes / name / "config.json").exists()]
     return SweepResult(index["title"], index["note"], rows, totals(begun))
 

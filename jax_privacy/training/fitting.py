@@ -140,10 +140,8 @@ class _Search:
         """The largest size that fits, along the line through the first and the latest try."""
         points = [(each.layout.per_device_batch_size, each.working) for each in self.tried]
         points = [point for point in points if point[1] < math.inf]
-        (low, at_low), (high, at_high) = (
-            min(points),
-            points[-1] if points[-1] > min(points) else max(points),
-        )
+        low, at_low = min(points)
+        high, at_high = points[-1] if points[-1] > min(points) else max(points)
         slope = (at_high - at_low) / (high - low) if at_high > at_low else at_low / low
         spare = self.room - self.tried[-1].overhead - self.tried[-1].state
         size = low + math.floor(min((spare - at_low) / slope, 1e9))

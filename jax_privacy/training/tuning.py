@@ -1,6 +1,7 @@
 """Choosing the convolution path, and settling on one layout for all hosts."""
 
 import dataclasses
+import math
 import time
 
 import jax
@@ -65,10 +66,5 @@ def views_per_second(updater: Updater, calls: int = 3) -> float:
     updater.total(state, [batch])
     started = time.perf_counter()
     updater.total(state, [batch] * calls)
-    return float(
-        calls
-        * layout.devices
-        * np.prod(rows)
-        * recipe.views_per_record
-        / (time.perf_counter() - started)
-    )
+    views = calls * layout.devices * math.prod(rows) * recipe.views_per_record
+    return views / (time.perf_counter() - started)

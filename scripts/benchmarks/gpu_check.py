@@ -89,17 +89,14 @@ class Check:
             gradients = jax.vmap(jax.grad(loss), (None, 0))(weights, batch)
             return jax.tree.map(lambda x: jnp.sum(x * x, axis=0), gradients)
 
-        cards, inputs = (
-            devices.Devices(jax.local_device_count()),
-            (self.weights, self.records(size, size)),
-        )
+        cards = devices.Devices(jax.local_device_count())
+        inputs = self.weights, self.records(size, size)
         compiled, inputs = cards.compile(step, *inputs, conv="xla"), cards.replicate(inputs)
         jax.block_until_ready(compiled(*inputs))
         started = time.perf_counter()
         jax.block_until_ready([compiled(*inputs) for _ in range(3)])
-        return 3 * cards.count * size * self.recipe.views_per_record / (
-            time.perf_counter() - started
-        ), ""
+        views = 3 * cards.count * size * self.recipe.views_per_record
+        return views / (time.perf_counter() - started), ""
 
 
 def flat(tree):

@@ -33,16 +33,9 @@ sys.exit(status)
 def train(config, settings):
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--config.{name}={value}" for name, value in settings.items()]
+        arguments = ["train", f"--config={config}", f"--workdir={folder}/run", *flags]
         done = subprocess.run(
-            [
-                sys.executable,
-                "-c",
-                RUN,
-                "train",
-                f"--config={config}",
-                f"--workdir={folder}/run",
-                *flags,
-            ],
+            [sys.executable, "-c", RUN, *arguments],
             cwd=Path(__file__).parent,
             env={**os.environ, "JAX_PRIVACY_CACHE": folder, "JAX_PLATFORMS": "cpu"},
             capture_output=True,
