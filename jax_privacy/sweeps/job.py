@@ -1,5 +1,6 @@
 """One run of a sweep, in a process of its own. As a program, it reads its job from stdin."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -54,6 +55,9 @@ class Job:
         stopped = (-signal.SIGTERM, 128 + signal.SIGTERM, 128 + signal.SIGINT)
         if process.returncode not in (0, *stopped):
             failure_mark(self.folder).touch()
+        if process.returncode == -signal.SIGKILL:
+            with self.log.open("a") as log:
+                print("The run was killed. If for memory, set training.memory_limit_gb.", file=log)
 
     def checkpoint(self, *arguments: Any) -> Any:
         import psutil
@@ -62,7 +66,8 @@ class Job:
         if self._process:
             self._process.terminate()
             # Not Popen.wait: this runs in a signal handler, while that holds its own lock.
-            psutil.wait_procs([psutil.Process(self._process.pid)])
+            with contextlib.suppress(psutil.NoSuchProcess):
+                psutil.wait_procs([psutil.Process(self._process.pid)])
         return submitit.helpers.DelayedSubmission(dataclasses.replace(self), *arguments)
 
 
@@ -93,4 +98,7 @@ def _train(job: Job) -> int:
 
 
 if __name__ == "__main__":
+    # Slurm's warning reaches the whole job. It would kill the run before `checkpoint` stops it.
+    for warning in (signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(warning, signal.SIG_IGN)
     sys.exit(_train(Job(**json.load(sys.stdin))))

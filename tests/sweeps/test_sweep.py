@@ -1,8 +1,11 @@
 import csv
+import dataclasses
 import io
 import json
 import os
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -196,6 +199,46 @@ def test_a_local_job_is_given_back_the_gpus_that_submitit_hides(tmp_path, monkey
     for before in (None, "1,2"):
         Job(str(tmp_path), "a", "quickstart", {}, "")({"CUDA_VISIBLE_DEVICES": before})
     assert seen == [None, "1,2"]
+
+
+# Stands in for submitit, which answers Slurm's warning by calling `checkpoint` and leaving.
+UNDER_SLURM = """
+import json, signal, sys
+from jax_privacy.sweeps.job import Job
+job = Job(**json.loads(sys.argv[1]))
+signal.signal(signal.SIGUSR2, lambda *_: sys.exit(job.checkpoint().function != job))
+job()
+"""
+
+
+@pytest.mark.parametrize("ending", ["warned", "killed"])
+def test_a_job_saves_at_slurms_warning_and_explains_a_kill(ending, tmp_path):
+    endless = {**TINY, "training.steps": 100_000, "training.eval_every": 0}
+    stated = {"config": "quickstart", "cells": [{**endless, "training.checkpoint_every": 0}]}
+    (spec,) = definition.build(stated, {}, None).rows[0].runs
+    one = Job(str(tmp_path), **dataclasses.asdict(spec))
+    for folder in (one.log.parent, one.folder.parent):
+        folder.mkdir(parents=True)
+    fields = json.dumps(dataclasses.asdict(one))
+    task = runs.start(fields, program=UNDER_SLURM, log=tmp_path / "log", start_new_session=True)
+    if ending == "warned":
+        runs.wait_until((one.folder / "private" / "diagnostics.jsonl").exists, task)
+        os.killpg(task.pid, signal.SIGUSR2)
+        assert task.wait() == 0
+        assert runs.saved_steps(one.folder)[-1] >= 1
+    else:
+        runs.wait_until(psutil.Process(task.pid).children, task)
+        psutil.Process(task.pid).children()[0].kill()
+        task.wait()
+        assert "The run was killed" in one.log.read_text()
+    assert job.failure_mark(one.folder).exists() == (ending == "killed")
+
+
+def test_a_job_whose_run_has_already_ended_is_still_queued_again(tmp_path):
+    one = Job(str(tmp_path), "a", "quickstart", {}, "")
+    one._process = subprocess.Popen([sys.executable, "-c", ""])
+    one._process.wait()
+    assert one.checkpoint().function == one
 
 
 def test_a_job_refuses_a_config_that_changed_after_planning(tmp_path, capsys):
