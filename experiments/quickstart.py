@@ -1,4 +1,4 @@
-"""A small Wide-ResNet on the shipped sample, at three budgets. It needs no download.
+"""A small Wide-ResNet on the shipped sample, at four budgets. It needs no download.
 
 jax-privacy sweep --experiment=experiments/quickstart.py
 """
@@ -8,5 +8,5 @@ def get_experiment():
     return {
         "title": "A small WRN on 6,000 Fashion-MNIST images",
         "config": "quickstart",
-        "grid": {"privacy.epsilon": [0.5, 2.0, 8.0]},
+        "grid": {"privacy.epsilon": [1.0, 2.0, 4.0, 8.0]},
     }

@@ -119,7 +119,7 @@ def totals(runs: Iterable[dict[str, Any]]) -> list[str]:
     lines = []
     for (data, _, unit), members in groups.items():
         total = composed([Plan.from_json(each["plan"]) for each in members])
-        line = f"Together, the {len(members)} run(s) on {data} spend {total} per {unit}."
+        line = f"Together, the {len(members)} run(s) on the {data} data spend {total} per {unit}."
         if math.isinf(total.epsilon):
             line += " A run without noise has no guarantee, so the sweep has none."
         if remarks := sorted({remark for each in members for remark in each["remarks"]}):
