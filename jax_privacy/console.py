@@ -1,12 +1,14 @@
 """Messages for the person at the terminal. They all go to standard error."""
 
 import sys
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from tqdm import tqdm
 
 Item = TypeVar("Item")
+SECONDS_BETWEEN_LINES = 30
 
 
 def say(message: str) -> None:
@@ -18,7 +20,14 @@ def warn(message: str) -> None:
     say(f"Warning: {message}")
 
 
-def counted(items: Iterable[Item], total: int, label: str) -> Iterable[Item]:
-    """Shows a bar if going through the items takes more than a moment."""
-    interval = 0.2 if sys.stderr.isatty() else 30
-    return tqdm(items, label, total, leave=False, file=sys.stderr, delay=3, mininterval=interval)
+def counted(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
+    """Shows a bar if going through the items takes more than a moment; in a log, a line."""
+    if sys.stderr.isatty():
+        yield from tqdm(items, label, total, leave=False, file=sys.stderr, delay=3)
+        return
+    last_line = time.monotonic()
+    for done, item in enumerate(items):
+        if time.monotonic() - last_line > SECONDS_BETWEEN_LINES:
+            say(f"{label}: {done / total:.0%}")
+            last_line = time.monotonic()
+        yield item

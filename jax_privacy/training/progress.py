@@ -9,7 +9,6 @@ from tqdm import tqdm
 from jax_privacy import console
 from jax_privacy.privacy.plan import Plan
 
-_SECONDS_BETWEEN_LINES = 30
 # Accounting takes a moment, so ε is worked out for this many points, and the next one is shown.
 _MILESTONES = 40
 
@@ -30,7 +29,7 @@ class Progress:
 
     def show(self, step: int, share_of_next: float = 0.0) -> None:
         now = time.monotonic()
-        wait = _SECONDS_BETWEEN_LINES if self._bar.disable else 0.2
+        wait = console.SECONDS_BETWEEN_LINES if self._bar.disable else 0.2
         position = step + min(share_of_next, 0.99)
         if not self._visible or now - self._last_line < wait or position <= self._first_step:
             return
