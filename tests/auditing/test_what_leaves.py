@@ -29,7 +29,7 @@ def spellings(key):
 def test_nothing_private_is_outside_the_private_folder(seed, command, tmp_path, monkeypatch):
     secret = Secret.fresh() if seed is None else Secret.from_seed(seed)
     monkeypatch.setattr(Secret, "fresh", lambda: secret)
-    monkeypatch.setattr("jax_privacy.training.progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("jax_privacy.console.SECONDS_BETWEEN_LINES", 0)
     monkeypatch.setenv("JAX_PRIVACY_CACHE", str(tmp_path / "cache"))
     settings = {
         **runs.save_npz(tmp_path / "data.npz"),
