@@ -1,8 +1,8 @@
 """A small Wide-ResNet on the shipped sample of Fashion-MNIST, at ε=8. It needs no download.
 
 Command:   python run.py --config=configs/quickstart.py
-Cost:      under a minute on two CPU cores
-Accuracy:  about 79% (measured)
+Cost:      about a minute on two CPU cores
+Accuracy:  about 77% (measured)
 """
 
 from jax_privacy import base_config

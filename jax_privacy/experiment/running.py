@@ -62,7 +62,9 @@ def estimate_memory(config: ConfigDict, plan: Plan) -> memory.Estimate:
 def compile_updater(setup: Setup, recipe: Recipe) -> Updater:
     """Chooses the layout, and tells what will run where."""
     config = setup.config
-    weights = sum(like.size for like in setup.model.shapes.values())
+    # The recipe's model may be only the head, or have an audit's spare weights as well.
+    shapes = setup.model.shapes | recipe.objective.model.shapes
+    weights = sum(like.size for like in shapes.values())
     name = setup.blueprint.architecture["name"]
     _say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")
     _say(f"{'versions':<14}{', '.join(map(' '.join, versions().items()))}")
