@@ -8,5 +8,6 @@ def get_experiment():
     return {
         "title": "A small WRN on 6,000 Fashion-MNIST images",
         "config": "quickstart",
+        "cells": [{"label": "WRN-10-1"}],
         "grid": {"privacy.epsilon": [1.0, 2.0, 4.0, 8.0]},
     }

@@ -23,6 +23,9 @@ use_environment() {
       "$python" -m venv --clear "$venv" >&2
     fi
     "$venv/bin/python" -m pip install --quiet --requirement "$root/$1" >&2
+    if nvidia-smi --list-gpus >/dev/null 2>&1; then
+      "$venv/bin/python" -m pip install --quiet --constraint "$root/$1" "jax[cuda12]" >&2
+    fi
     "$venv/bin/python" -m pip install --quiet --no-deps --editable "$root" >&2
     cp "$root/$1" "$installed"
   fi

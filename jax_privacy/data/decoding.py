@@ -1,9 +1,11 @@
 """From an image file to the pixels that a viewer would show, at the size that a model takes."""
 
+import contextlib
 import dataclasses
 import io
 import os
 import stat
+import struct
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
@@ -58,7 +60,9 @@ def decode(content: bytes, geometry: Geometry) -> np.ndarray:
             # JPEG can skip detail that the resize would discard, which is many times quicker.
             image.draft(None, (2 * max(geometry.size),) * 2)
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        # Once it has turned the pixels, Pillow rewrites the tags, and a mistyped one fails.
+        with contextlib.suppress(TypeError, ValueError, SyntaxError, struct.error):
+            ImageOps.exif_transpose(image, in_place=True)
         return fit(_as_shown(image), geometry)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise too_large from None

@@ -68,6 +68,8 @@ def compile_updater(setup: Setup, recipe: Recipe) -> Updater:
     name = setup.blueprint.architecture["name"]
     _say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")
     _say(f"{'versions':<14}{', '.join(map(' '.join, versions().items()))}")
+    if devices.gpu_is_left_idle():
+        console.warn("There is a GPU, but JAX cannot use it. Try: pip install 'jax[cuda12]'")
     _say(_COMPILING)
     updater, needed = tuning.choose(
         recipe, building.layout_wishes(config), config.training.memory_limit_gb
@@ -94,6 +96,7 @@ class Run:
     def complete(self) -> dict[str, Any]:
         devices.start()
         devices.require(self.setup.config.training.devices)
+        hosts.prepare()
         with hosts.reporting_lost_contact(), contextlib.ExitStack() as held:
             hosts.from_leader(lambda: held.enter_context(self.folder.claim()))
             begun = hosts.from_leader(self.folder.begun)

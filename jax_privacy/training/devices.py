@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +16,7 @@ from jax_privacy import files
 from jax_privacy.errors import UserError
 
 AXIS = "devices"
+_DEVICE_FILES = Path("/dev")
 
 
 def start() -> None:
@@ -45,6 +47,12 @@ def require(count: int) -> None:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def gpu_is_left_idle() -> bool:
+    """Whether JAX runs on the CPU beside an NVIDIA GPU, though nobody asked it to."""
+    on_purpose = jax.config.values["jax_platforms"] or os.environ.get("CUDA_VISIBLE_DEVICES") == ""
+    return on_cpu() and not on_purpose and any(_DEVICE_FILES.glob("nvidia[0-9]*"))
 
 
 def compiler_options(conv: str, devices: int) -> dict[str, Any]:

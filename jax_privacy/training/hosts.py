@@ -23,10 +23,7 @@ def connect(coordinator: str | None, count: int | None, index: int | None) -> No
     # JAX would take SIGTERM for itself, and the run would not save.
     jax.config.update("jax_enable_preemption_service", False)
     if not any(given):
-        # Left alone, JAX gives each task one GPU, which is right only with a task per GPU.
-        alone = os.environ["SLURM_STEP_NUM_TASKS"] == os.environ.get("SLURM_STEP_NUM_NODES")
-        gpus = int(os.environ.get("SLURM_GPUS_ON_NODE", "0"))
-        jax.distributed.initialize(local_device_ids=range(gpus) if alone and gpus else None)
+        jax.distributed.initialize(local_device_ids=_gpus_of_this_task())
         return
     if coordinator is None or count is None or index is None or not 0 <= index < count:
         raise UserError(
@@ -42,6 +39,28 @@ def connect(coordinator: str | None, count: int | None, index: int | None) -> No
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if is_loopback else None,
     )
+
+
+def _gpus_of_this_task() -> range | None:
+    """None is JAX's choice, the GPU of the task's number, which suits tasks that see them all."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES", "")
+    count = len(visible.split(",")) if visible else 0
+    alone = os.environ["SLURM_STEP_NUM_TASKS"] == os.environ.get("SLURM_STEP_NUM_NODES")
+    return range(count) if count == 1 or (count and alone) else None
+
+
+def prepare() -> None:
+    """Call before the first compilation."""
+    if jax.process_count() == 1:
+        return
+    if not jax.distributed.is_initialized():
+        raise UserError(
+            f"These devices span {jax.process_count()} hosts, which must be joined to save a run. "
+            "Give each --coordinator=HOST:PORT, --num_processes and --process_id."
+        )
+    if jax.default_backend() == "gpu":
+        # GPU hosts tune kernels together, and would wait for ever for one that hit its cache.
+        jax.config.update("jax_enable_compilation_cache", False)
 
 
 @contextlib.contextmanager

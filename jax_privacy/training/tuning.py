@@ -13,6 +13,7 @@ from jax_privacy.training import devices, fitting, hosts, memory
 from jax_privacy.training.layout import Layout
 from jax_privacy.training.memory import Estimate
 from jax_privacy.training.recipe import Recipe
+from jax_privacy.training.trainer import is_out_of_memory
 from jax_privacy.training.updater import Updater
 
 
@@ -43,14 +44,24 @@ def quickest_path(recipe: Recipe, layout: Layout, room: float) -> str:
         updater = Updater(
             recipe, dataclasses.replace(layout, conv=path, per_device_batch_size=size)
         )
-        (too_large,) = hosts.highest(memory.estimate(updater).total > room)
-        if not too_large:
-            rates[path] = views_per_second(updater)
+        rate = _rate_if_it_fits(updater, room)
+        (too_large,) = hosts.highest(rate is None)
+        if rate and not too_large:
+            rates[path] = rate
     winner = hosts.from_leader(lambda: max(rates, key=rates.__getitem__, default=layout.conv))
     if hosts.is_leader():
         timings = ", ".join(f"{path} {rate:,.0f}" for path, rate in rates.items())
         console.say(f"Views per second by path: {timings}. Using {winner}.")
     return winner
+
+
+def _rate_if_it_fits(updater: Updater, room: float) -> float | None:
+    try:
+        return views_per_second(updater) if memory.estimate(updater).total <= room else None
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        return None
 
 
 def views_per_second(updater: Updater, calls: int = 3) -> float:

@@ -42,15 +42,18 @@ class Check:
             self.failures.append(failure)
 
     def memory_choice(self, limit_gb):
-        """Comes first, while the device's peak is still that of this update alone."""
+        """Comes first, while the device's peak is still that of compiling and this update."""
         updater, needed = tuning.choose(self.recipe, Layout(0, 0, "patches"), limit_gb)
+        after_tuning = peak_bytes()  # Tuning kernels draws on the same pool.
         with Trainer(updater, self.setup.records(), self.secret, self.start) as trainer:
             trainer.update()
-        peak = (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
+        peak = peak_bytes()
         measured = memory.gigabytes(peak) if peak else "not reported by this device"
+        if peak and peak == after_tuning:
+            measured = f"at most {measured}, which was reached while compiling"
         print(f"Under {limit_gb} GB: {updater.layout}\n  estimate {needed}\n  peak {measured}")
         self.require(trainer.updater is updater, "the chosen layout ran out of memory")
-        self.require((peak or 0) <= limit_gb * memory.GB, "the peak was over the limit")
+        self.require(peak <= max(limit_gb * memory.GB, after_tuning), "the peak was over the limit")
 
     def records(self, count, rows):
         keys = np.arange(2 * count, dtype=np.uint32).reshape(count, 2)
@@ -99,6 +102,10 @@ class Check:
         return views / (time.perf_counter() - started), ""
 
 
+def peak_bytes():
+    return (jax.local_devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0)
+
+
 def flat(tree):
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)]).astype(np.float64)
 
@@ -117,6 +124,7 @@ def main():
     if devices.on_cpu():
         print("No accelerator was found, so these are the CPU's figures.")
     check = Check(protocol.WORKLOADS[options.workload])
+    check.require(not devices.gpu_is_left_idle(), "there is a GPU, but JAX does not use it")
     check.memory_choice(options.limit_gb)
 
     size = 2 if devices.on_cpu() else max(512 // check.recipe.views_per_record, 2)

@@ -108,6 +108,14 @@ def test_orientation_tags(kind, orientation, stored):
     assert_shows(encoded(np.ascontiguousarray(stored), kind, exif=tags), COLOUR, tolerance=4)
 
 
+@pytest.mark.parametrize(("tag", "kind"), [(0x011A, 2), (0x0128, 7)], ids=["text", "undefined"])
+def test_a_mistyped_tag_beside_the_orientation_does_no_harm(tag, kind):
+    entries = struct.pack("<HHIIHHI4s", 0x0112, 3, 1, 6, tag, kind, 3, b"72")
+    tags = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + entries + bytes(4)
+    stored = np.ascontiguousarray(np.rot90(COLOUR))
+    assert_shows(encoded(stored, "JPEG", exif=tags), COLOUR, tolerance=4)
+
+
 def test_resizing_keeps_the_centre_and_its_proportions():
     wide = np.zeros((200, 600, 3), np.uint8)
     wide[50:150, 250:350] = 255

@@ -19,7 +19,8 @@ SETTINGS = {
 }
 # Notes the records that it reads. Host 1 runs out of memory once, part-way through update 22.
 WATCHED = """
-import sys, jax
+import faulthandler, sys, jax
+faulthandler.dump_traceback_later(280)
 from jax_privacy import cli
 from jax_privacy.data.records import Records
 from jax_privacy.training.devices import first_copy
@@ -96,16 +97,33 @@ def test_hosts_that_differ_are_both_told(start_pair, tmp_path):
     assert (tmp_path / "log").read_text().count("The hosts differ") == 2
 
 
-def test_slurm_is_found_by_itself(monkeypatch):
+@pytest.mark.parametrize(
+    ("nodes", "visible", "gpus"),
+    [(2, "0,1,2,3", range(4)), (1, "3", range(1)), (1, "0,1", None), (2, "", None)],
+)
+def test_slurm_is_found_by_itself(nodes, visible, gpus, monkeypatch):
     calls = []
     monkeypatch.setattr("jax.distributed.initialize", lambda **options: calls.append(options))
     monkeypatch.setenv("SLURM_NTASKS", "2")
     hosts.connect(None, None, None)
     assert not calls, "a batch script that is not under srun is one process"
-    for name, value in (("STEP_NUM_TASKS", "2"), ("STEP_NUM_NODES", "2"), ("GPUS_ON_NODE", "4")):
-        monkeypatch.setenv(f"SLURM_{name}", value)
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    monkeypatch.setenv("SLURM_STEP_NUM_NODES", str(nodes))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     hosts.connect(None, None, None)
-    assert [list(call["local_device_ids"]) for call in calls] == [[0, 1, 2, 3]]
+    assert calls == [{"local_device_ids": gpus}]
+
+
+def test_hosts_must_be_joined_and_gpu_hosts_compile_without_a_cache(monkeypatch):
+    changes = []
+    monkeypatch.setattr("jax.process_count", lambda: 2)
+    with pytest.raises(jax_privacy.UserError, match="span 2 hosts"):
+        hosts.prepare()
+    monkeypatch.setattr("jax.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
+    monkeypatch.setattr("jax.config.update", lambda *change: changes.append(change))
+    hosts.prepare()
+    assert changes == [("jax_enable_compilation_cache", False)]
 
 
 def test_half_the_flags_are_refused(command):

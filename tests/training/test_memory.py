@@ -181,9 +181,13 @@ def test_on_an_accelerator_auto_takes_the_quickest_path(monkeypatch, capsys):
     monkeypatch.setattr(devices, "compiler_options", lambda *_: options)
     monkeypatch.setattr(devices, "on_cpu", lambda: False)
     timed = tuning.views_per_second
-    monkeypatch.setattr(
-        tuning, "views_per_second", lambda u: timed(u) * (1e6 if u.layout.conv == "patches" else 1)
-    )
+
+    def rigged(updater):
+        if updater.layout.conv == "winograd":
+            raise MemoryError
+        return timed(updater) * (1e6 if updater.layout.conv == "patches" else 1)
+
+    monkeypatch.setattr(tuning, "views_per_second", rigged)
     updater, _ = tuning.choose(toy(np.ones((8, 2))).updater.recipe, Layout(1, 4, "auto"), 0)
     assert updater.layout.conv == "patches"
     assert "Using patches" in capsys.readouterr().err
