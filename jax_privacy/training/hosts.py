@@ -58,9 +58,9 @@ def prepare() -> None:
             f"These devices span {jax.process_count()} hosts, which must be joined to save a run. "
             "Give each --coordinator=HOST:PORT, --num_processes and --process_id."
         )
-    if jax.default_backend() == "gpu":
-        # GPU hosts tune kernels together, and would wait for ever for one that hit its cache.
-        jax.config.update("jax_enable_compilation_cache", False)
+    # When one host hits its cache and another does not, they can wait for each other for ever:
+    # GPUs as they tune kernels together, and CPUs in their first sum.
+    jax.config.update("jax_enable_compilation_cache", False)
 
 
 @contextlib.contextmanager

@@ -114,13 +114,12 @@ def test_slurm_is_found_by_itself(nodes, visible, gpus, monkeypatch):
     assert calls == [{"local_device_ids": gpus}]
 
 
-def test_hosts_must_be_joined_and_gpu_hosts_compile_without_a_cache(monkeypatch):
+def test_hosts_must_be_joined_and_compile_without_a_cache(monkeypatch):
     changes = []
     monkeypatch.setattr("jax.process_count", lambda: 2)
     with pytest.raises(jax_privacy.UserError, match="span 2 hosts"):
         hosts.prepare()
     monkeypatch.setattr("jax.distributed.is_initialized", lambda: True)
-    monkeypatch.setattr("jax.default_backend", lambda: "gpu")
     monkeypatch.setattr("jax.config.update", lambda *change: changes.append(change))
     hosts.prepare()
     assert changes == [("jax_enable_compilation_cache", False)]
