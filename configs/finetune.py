@@ -3,7 +3,7 @@
 Source:    our own settings, tuned on CIFAR-10 (JPEG copy) training images
 Command:   jax-privacy train --config=finetune --config.data.name=csv \\
                --config.data.path=labels.csv --config.privacy.epsilon=3
-Cost:      about two minutes for 10,000 images on two CPU cores
+Cost:      under two minutes for 10,000 images on two CPU cores
 Accuracy:  see docs/own-images.md (measured)
 """
 

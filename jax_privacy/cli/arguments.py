@@ -5,6 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import jax_privacy
+from jax_privacy.config import base_config
+from jax_privacy.config.flat import flatten
+from jax_privacy.config.loading import shipped
 from jax_privacy.errors import UserError
 
 _OVERRIDES = (
@@ -20,11 +23,24 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     rest, overrides = _take_overrides(argv)
-    parsed = _parser().parse_args(rest or ["--help"])
+    parsed, unknown = _parser().parse_known_args(rest or ["--help"])
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        hint = _setting_meant_by(flag) if hasattr(parsed, "config") else ""
+        raise UserError(
+            f"{parsed.command} does not take {flag}.{hint} "
+            f"See 'jax-privacy {parsed.command} --help'."
+        )
     if overrides and not (getattr(parsed, "config", None) or getattr(parsed, "experiment", None)):
         raise UserError(f"--config.{next(iter(overrides))} needs a --config to change.")
     parsed.overrides = overrides
     return parsed
+
+
+def _setting_meant_by(flag: str) -> str:
+    ending = "." + flag.lstrip("-").replace("-", "_")
+    flags = [f"--config.{name}" for name in flatten(base_config()) if f".{name}".endswith(ending)]
+    return f" Did you mean {' or '.join(flags)}?" if flags else ""
 
 
 def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -51,6 +67,8 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, job: str, config: bool | None = None) -> Any:
         """`config` is whether --config is required, or None if it is not taken."""
         epilog = None if config is None else _OVERRIDES
+        if config:
+            epilog = f"{epilog} The shipped configs are: {', '.join(shipped('configs'))}."
         each = commands.add_parser(
             name, help=job, description=job, epilog=epilog, allow_abbrev=False
         )
@@ -105,7 +123,8 @@ def _parser() -> argparse.ArgumentParser:
     add = command("evaluate", "Score a released model on a config's evaluation split.", config=True)
     add("--model", required=True, metavar="DIR", help="a run's release/ folder")
 
-    add = command("predict", "Classify images; prints CSV: path,label,confidence.", config=False)
+    add = command("predict", "Classify images; prints CSV: path,label,confidence.")
+    add("--config", metavar="C", help="only for a model of your own: the config that defines it")
     add("--model", required=True, metavar="DIR", help="a run's release/ folder")
     add("paths", nargs="+", metavar="PATH", help="image files, or folders of them")
 

@@ -30,7 +30,7 @@ def train(arguments: Namespace) -> None:
     hosts.connect(arguments.coordinator, arguments.num_processes, arguments.process_id)
     result = jax_privacy.train(config, workdir)
     if hosts.is_leader():
-        print(_summary(result, workdir))
+        print(_summary(result, config.data.group_column or "image", workdir))
 
 
 def plan(arguments: Namespace) -> None:
@@ -138,7 +138,8 @@ def verify(arguments: Namespace) -> int:
         console.say(f"{release.folder} is not what its statement says:{listing(faults)}")
         return 1
     facts = release.statement()
-    print(f"Verified: {guarantee_in(facts)} per {facts['unit']}, and the weights match their hash.")
+    unit = facts["group_column"] or "image"
+    print(f"Verified: {guarantee_in(facts)} per {unit}, and the weights match their hash.")
     if not facts["releasable"]:
         print(f"It is not releasable:{listing(facts['not_releasable_because'])}")
     return 0
@@ -160,19 +161,20 @@ def _slurm_options(text: str | None) -> dict[str, Any] | None:
     return {name: int(value) if value.isdigit() else value for name, _, value in pairs}
 
 
-def _summary(result: dict[str, Any], workdir: Path) -> str:
+def _summary(result: dict[str, Any], unit: str, workdir: Path) -> str:
     from jax_privacy.privacy.statement import guarantee_in
 
     accuracy = "not measured, since there is no evaluation split"
     if result["accuracy"] is not None:
-        accuracy = (
-            f"{result['accuracy']:.2%} (top-5 {result['accuracy_top5']:.2%}, "
-            f"last weights {result['accuracy_last']:.2%})"
-        )
+        # With five classes or fewer it is always 100%, which says nothing.
+        top5 = f"top-5 {result['accuracy_top5']:.2%}, " if result["accuracy_top5"] < 1 else ""
+        accuracy = f"{result['accuracy']:.2%} ({top5}last weights {result['accuracy_last']:.2%})"
+    scope = "" if result["epsilon"] is None else f" per {unit}"
+    speed = f"{result['examples_per_second']:,.1f} examples/s"
     rows = [
         ("accuracy", accuracy),
-        ("privacy", guarantee_in(result)),
-        ("time", f"{result['seconds']:,.0f} s, {result['examples_per_second']:,.1f} examples/s"),
+        ("privacy", f"{guarantee_in(result)}{scope}"),
+        ("time", f"{result['seconds']:,.0f} s in updates, {speed}"),
         ("model", workdir / "release"),
         *(("not releasable", reason) for reason in result["not_releasable_because"]),
     ]

@@ -44,7 +44,7 @@ _RULES: dict[str, Rule] = {
         lambda name: name in DATA_NAMES or bool(re.fullmatch(r"tfds:\w[\w/.:-]*", name)),
         f"one of {', '.join(DATA_NAMES)}, or tfds:NAME",
     ),
-    "data.holdout": _FRACTION,
+    "data.holdout": _between(0, 1),
     "data.num_examples": _between(1, 10**12),
     "data.image_size": _between(0, 4096),
     "data.loaded_size": _between(0, 4096),

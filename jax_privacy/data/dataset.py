@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jax_privacy import console
 from jax_privacy.data import benchmarks, folder, npz, splits, spreadsheet, tfds
 from jax_privacy.data.decoding import Geometry
 from jax_privacy.data.images import ArrayImages, Images, Inspection
@@ -92,6 +93,11 @@ def load_evaluation(settings: DataSettings) -> tuple[Split, tuple[str, ...]]:
     inspection = _inspection(source, settings)
     split = _split(source, selection, inspection)
     inspection.conclude()
+    if len(split) < (total := sum(_sizes(source).values())):
+        console.say(
+            f"Scoring {len(split):,} of the data's {total:,} images, as data.eval_split says. If "
+            "it has no splits and was not trained on, data.holdout=1 scores them all."
+        )
     return split, source.classes
 
 

@@ -30,7 +30,9 @@ _LAYOUT = "a folder that holds train/<class>/* and test/<class>/*, or just <clas
 def read(settings: DataSettings) -> Source:
     root = settings.existing_path(_LAYOUT)
     if not root.is_dir():
-        raise UserError(f"data.path is {settings.path!r}, a file. Set it to {_LAYOUT}.")
+        kind = {".csv": "csv", ".tsv": "csv", ".npz": "npz"}.get(root.suffix.casefold())
+        fix = f"Set data.name={kind} to read it" if kind else f"Set it to {_LAYOUT}"
+        raise UserError(f"data.path is {settings.path!r}, a file. {fix}.")
     problems: list[str] = []
     found, label_depth = _list_parts(str(root), problems)
     if not found:

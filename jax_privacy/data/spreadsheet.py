@@ -4,12 +4,10 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
-from jax_privacy import console
-from jax_privacy.data import table
+from jax_privacy.data import oversights, table
 from jax_privacy.data.images import EncodedImages
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.source import PART_NAMES, Part, Source, named_classes, part_by_hash
@@ -21,15 +19,23 @@ _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
 def read(settings: DataSettings) -> Source:
     file = settings.existing_path("a CSV file with the columns path and label")
     group = settings.group_column
-    rows = table.read_rows(file, ["path", "label", *([group] if group else [])], ["split"])
+    header, rows = table.read(file, ["path", "label", *([group] if group else [])], ["split"])
     root = str(file.parent)
     paths = _locate(root, [cells["path"] for _, cells in rows])
-    classes = named_classes(
-        (cells["label"] for _, cells in rows if cells["label"]), settings.classes
-    )
-    _warn_of_near_twins(classes, "labels")
+    if not any(os.path.isfile(os.path.join(root, path)) for path in paths):
+        raise UserError(
+            f"None of the files in {file} exists. Paths must be absolute, or relative to its "
+            f"folder:{listing([os.path.join(root, path) for path in paths], most=3)}"
+        )
+    labels = [cells["label"] for _, cells in rows if cells["label"]]
+    classes = named_classes(labels, settings.classes)
+    oversights.warn_of_case_twins(classes, "labels")
+    if not settings.classes:
+        oversights.warn_of_misspellings(labels)
     if group:
-        _warn_of_near_twins(sorted({cells[group] for _, cells in rows}), "group ids")
+        oversights.warn_of_case_twins((cells[group] for _, cells in rows), "group ids")
+    elif not settings.public:
+        oversights.warn_of_unused_ids(header)
 
     numbers = {name: number for number, name in enumerate(classes)}
     problems = []
@@ -100,13 +106,3 @@ def _as_on_disk(root: str, path: str) -> str:
         return path
     decomposed = unicodedata.normalize("NFD", path)
     return decomposed if os.path.exists(os.path.join(root, decomposed)) else path
-
-
-def _warn_of_near_twins(names: Sequence[str], kind: str) -> None:
-    alike = defaultdict(list)
-    for name in names:
-        alike[name.casefold()].append(name)
-    if twins := [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]:
-        console.warn(
-            f"These {kind} differ only in case, and count as different:{listing(twins, 5)}"
-        )

@@ -31,8 +31,10 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_]+", "_", name.strip().casefold())
 
 
-def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
-    """Each row's line number and its cells in the columns asked for. Blank rows are left out."""
+def read(
+    path: Path, required: Sequence[str], optional: Sequence[str] = ()
+) -> tuple[list[str], list[Row]]:
+    """The header, and each row's line and its cells in the columns asked for, less blank rows."""
     text = _decode(path)
     separator, header_line, header = _find_header(text, required, path)
     wanted = [name for name in (*required, *optional) if column_key(name) in header]
@@ -55,7 +57,7 @@ def read_rows(path: Path, required: Sequence[str], optional: Sequence[str] = ())
         )
     if not rows:
         raise UserError(f"{path} has a header but no rows.")
-    return rows
+    return header, rows
 
 
 def _decode(path: Path) -> str:
@@ -93,8 +95,10 @@ def _find_header(text: str, required: Sequence[str], path: Path) -> tuple[str, i
         if len(keys & {*header}) > len(keys & {*closest}):
             closest = header
     missing = [name for name in required if column_key(name) not in closest]
-    found = f"Its header has: {', '.join(closest)}." if closest else "No header row names them."
-    raise UserError(f"{path} lacks the column(s) {', '.join(map(repr, missing))}. {found}")
+    found = f"Its header has: {', '.join(closest)}" if closest else "No header row names them"
+    raise UserError(
+        f"{path} lacks the column(s) {', '.join(map(repr, missing))}. {found}. Add or rename them."
+    )
 
 
 def _parse(text: str, separator: str, path: Path, skip: int) -> Iterator[tuple[int, list[str]]]:

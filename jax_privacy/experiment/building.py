@@ -70,7 +70,10 @@ class Blueprint:
                 record["architecture"], tuple(record["classes"]), Preprocessing(**fields), function
             )
             if found.architecture["name"] == "custom" and function is None:
-                raise UserError(f"{release.folder} holds a model.function. Give its config too.")
+                raise UserError(
+                    f"{release.folder} holds a model.function. Give its config too: --config=FILE, "
+                    "or load_model(folder, config)."
+                )
             _ = found.network
         except (KeyError, TypeError, AttributeError) as error:
             raise UserError(f"{release.folder / MODEL} is incomplete or damaged: {error}") from None

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.special
 from ml_collections import ConfigDict
 
+from jax_privacy import console
 from jax_privacy.config import validate
 from jax_privacy.data import dataset
 from jax_privacy.data.decoding import Geometry
@@ -74,6 +75,12 @@ class Classifier:
         validate(config)
         size, channels = self._geometry.size, self._geometry.channels
         settings = dataclasses.replace(planning.data_settings(config), size=size, channels=channels)
+        trained_by = self.privacy["group_column"] or ""
+        if settings.name == "csv" and settings.holdout < 1 and settings.group_column != trained_by:
+            console.warn(
+                f"The model was trained with data.group_column={trained_by!r}. With another, other "
+                "images are held out of a file with no splits, and training images get scored."
+            )
         split, names = dataset.load_evaluation(settings)
         used = [names[label] for label in np.unique(split.labels)]
         if unknown := [name for name in used if name not in self.classes]:

@@ -67,6 +67,8 @@ def compile_updater(setup: Setup, recipe: Recipe) -> Updater:
     weights = sum(like.size for like in shapes.values())
     name = setup.blueprint.architecture["name"]
     _say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")
+    classes = setup.data.classes
+    _say(f"{'classes':<14}{', '.join(classes[:20])}{' …' * (len(classes) > 20)} ({len(classes):,})")
     _say(f"{'versions':<14}{', '.join(map(' '.join, versions().items()))}")
     if devices.gpu_is_left_idle():
         console.warn("There is a GPU, but JAX cannot use it. Try: pip install 'jax[cuda12]'")

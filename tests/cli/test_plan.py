@@ -95,6 +95,7 @@ def test_every_shipped_config_plans_to_its_budget(name):
         ("model.depth=17", "6n + 4"),
         ("model.name=vgg", "model.name is 'vgg'"),
         ("model.trainable=nothing", "matches no weight"),
+        ("data.holdout=1.5", "data.holdout is 1.5"),
         ("data.name=cifar", "data.name is 'cifar'"),
         ("data.name=folder", "set data.path"),
         ("data.path=images", "data.name is 'sample'"),
@@ -139,6 +140,9 @@ def test_unknown_configs_and_flags(command):
     assert "Did you mean quickstart?" in command("plan", "--config=quikstart").err
     assert command("plan", "--config=quickstart", "--jsn").status == 2
     assert command("train").status == 2
+    outcome = command("train", "--config=quickstart", "--epsilon=3")
+    assert outcome.status == 2
+    assert "Did you mean --config.privacy.epsilon?" in outcome.err
 
 
 def test_output_survives_a_locale_without_greek(monkeypatch):

@@ -111,12 +111,57 @@ def test_reads_like_the_clean_file(form, load):
         (CLEAN.replace(",test", ",dev"), "has the split 'dev'"),
         (CLEAN.replace("malin,train,7", "mal,in,train,7"), "more cells"),
         (CLEAN.replace("img/b", '"img/b'), "line 3"),
+        (CLEAN.replace("img/", ""), "relative to its folder"),
     ],
 )
 def test_what_is_wrong_is_named(content, words, load):
     with pytest.raises(UserError) as error:
         load(content)
     assert words in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("column", "settings", "warned"),
+    [
+        ("Patient ID", {}, True),
+        ("subject", {}, True),
+        ("patient_age", {}, False),
+        ("patient_id", {"group_column": "patient_id"}, False),
+        ("patient_id", {"public": True}, False),
+    ],
+)
+def test_a_column_of_people_that_is_not_used_gets_a_warning(column, settings, warned, load, capsys):
+    load(CLEAN.replace("patient_id", column), **{"group_column": "", **settings})
+    assert ("set data.group_column=" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.parametrize(
+    ("common", "other", "count", "words"),
+    [
+        ("benign", "bening", 1, "'bening', for 'benign'"),
+        ("benign", "Benign", 1, "differ only in case"),
+        ("class a", "class b", 10, ""),
+        ("grade 1", "grade 2", 1, ""),
+        ("normal", "abnormal", 1, ""),
+    ],
+)
+def test_labels_that_look_like_slips_get_a_warning(
+    common, other, count, words, load, tmp_path, capsys
+):
+    labels = [common] * 20 + [other] * count
+    for number in range(len(labels)):
+        save_image(tmp_path / f"{number}.png", 100 + number, size=(2, 2))
+    rows = "".join(f"{number}.png,{label}\n" for number, label in enumerate(labels))
+    load("path,label\n" + rows, group_column="")
+    warnings = capsys.readouterr().err
+    assert words in warnings
+    assert warnings.count("Warning") == bool(words)
+
+
+def test_a_spreadsheet_given_as_a_folder_names_the_setting(load, tmp_path):
+    load(CLEAN)
+    with pytest.raises(UserError, match=r"Set data\.name=csv"):
+        dataset.load(DataSettings("folder", str(tmp_path / "labels.csv")))
 
 
 def test_missing_damaged_and_unlabelled_files_are_listed_together(load, tmp_path):

@@ -49,6 +49,9 @@ def test_from_a_spreadsheet_to_predictions_elsewhere(command, tmp_path):
     ]
     outcome = command("train", *flags, "--workdir=run")
     assert outcome.status == 0, outcome.err
+    assert ") per patient_id" in outcome.out
+    assert "top-5" not in outcome.out
+    assert ", ".join(CLASSES) in outcome.err
     result = read_json(tmp_path / "run" / "result.json")
     assert result["num_examples"] == result["batch_size"] == 40
     assert result["accuracy"] > 0.9
@@ -78,9 +81,18 @@ def test_from_a_spreadsheet_to_predictions_elsewhere(command, tmp_path):
     truth = [(CLASSES[0], f"'{CLASSES[1]}")[int(row["path"][5:-4]) % 2] for row in rows]
     assert np.mean([row["label"] for row in rows] == np.array(truth)) == result["accuracy"]
     assert all(0.5 <= float(row["confidence"]) <= 1 for row in rows)
-    assert (
-        f'"accuracy": {result["accuracy"]}' in command("evaluate", "--model=elsewhere", *flags).out
-    )
+    outcome = command("evaluate", "--model=elsewhere", *flags)
+    assert f'"accuracy": {result["accuracy"]}' in outcome.out
+    assert "Scoring 30 of the data's 150" in outcome.err
+    assert "Warning" not in outcome.err
+
+    with (tmp_path / "labels.csv").open("w", newline="") as file:
+        new = [(f"test/{number}.PNG", CLASSES[number % 2]) for number in range(120, 150)]
+        csv.writer(file).writerows([("path", "label"), *new])
+    ungrouped = ["evaluate", "--model=elsewhere", *flags[:3]]
+    assert "trained with data.group_column='patient_id'" in command(*ungrouped).err
+    everything = command(*ungrouped, "--config.data.holdout=1")
+    assert (everything.out, everything.err) == (outcome.out, "")
 
 
 @pytest.mark.parametrize("form", ["dill", "npz", "orbax"])
