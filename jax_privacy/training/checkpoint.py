@@ -6,6 +6,7 @@ import hashlib
 import logging
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,8 @@ class Checkpoints:
             files.flush(self.folder)
         except Exception as error:  # TensorStore reports a full disk as a ValueError.
             shutil.rmtree(partial, ignore_errors=True)
-            reason = str(error).split(" [")[0][:300]
+            chain = getattr(error, "strerror", None) or str(error)
+            reason = chain.split(" [")[0].rpartition(": ")[2]
             raise RunError(
                 f"Cannot save a checkpoint in {self.folder}: {reason}. The earlier ones are "
                 "intact. Free some space, and run the same command to go on."
@@ -119,11 +121,24 @@ def _orbax() -> Iterator[Any]:
 
     alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
     handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with _quietly(), ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
+        yield checkpointer
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Orbax raises its failure, and would also print it with a traceback for every array."""
     logger = logging.getLogger("absl")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    level, hook = logger.level, sys.unraisablehook
+
+    def unless_abandoned_write(event: Any) -> None:
+        if str(event.exc_value) != "Event loop is closed":
+            hook(event)
+
+    logger.setLevel(logging.CRITICAL)
+    sys.unraisablehook = unless_abandoned_write
     try:
-        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-            yield checkpointer
+        yield
     finally:
         logger.setLevel(level)
+    sys.unraisablehook = hook  # After a failure ours stays, since writes may still be ending.

@@ -1,6 +1,5 @@
 """Runs that are killed, stopped, damaged or changed. The kills are real signals."""
 
-import resource
 import shutil
 import signal
 
@@ -28,6 +27,13 @@ SEEDED = {
     "optimizer.schedule": "cosine",
 }
 SHORT = {"training.steps": 6, "training.checkpoint_every": 2}
+ON_A_SMALL_DISK = """
+import resource, sys
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
+from jax_privacy import cli
+sys.exit(cli.main())
+"""
 # Holds the third save open once its arrays are written, so that the kill is sure to land in it.
 STALLS_IN_A_SAVE = """
 import pathlib, sys, time
@@ -92,7 +98,7 @@ def test_killed_and_stopped_again_and_again_it_ends_bit_identical(tmp_path):
     assert [row[0] for row in figures(workdir)] == [20]
 
     for number, after in ((signal.SIGTERM, 31), (signal.SIGINT, 43)):
-        process = start(preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+        process = start()
         runs.wait_until(lambda after=after: updates_done() >= after, process)
         process.send_signal(number)
         assert process.wait() == 128 + number
@@ -239,13 +245,10 @@ def test_a_lost_secret_is_not_replaced(tmp_path):
 
 def test_a_save_that_cannot_be_written_fails_and_keeps_the_last(interrupted, tmp_path):
     workdir, settings, expected = interrupted
-
-    def small_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))
-
     words = ["train", *tiny_flags(settings), f"--workdir={workdir}"]
-    assert runs.start(*words, devices=4, log=tmp_path / "log", preexec_fn=small_disk).wait() == 1
-    assert "Cannot save a checkpoint" in (tmp_path / "log").read_text()
+    assert runs.start(*words, devices=4, log=tmp_path / "log", program=ON_A_SMALL_DISK).wait() == 1
+    assert "checkpoints: File too large. The earlier" in (tmp_path / "log").read_text()
+    assert "Traceback" not in (tmp_path / "log").read_text()
     assert saved_steps(workdir) == [2, 4]
     assert not (workdir / "metrics.jsonl").exists()
     jax_privacy.train(tiny_config(settings), workdir)
