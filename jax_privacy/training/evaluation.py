@@ -58,7 +58,7 @@ class Evaluator:
 
     @classmethod
     def of_images(cls, model: Model, preprocessing: Preprocessing) -> "Evaluator":
-        """On all devices. With no gradients to take, XLA's own convolution is the quickest."""
+        """On all devices. With no gradients to take, XLA's own convolution is quick and lean."""
         image = jax.ShapeDtypeStruct((*preprocessing.loaded_size, preprocessing.channels), np.uint8)
         on_a_core = min(max(_PIXELS_AT_ONCE // math.prod(preprocessing.size), 1), 16)
         everywhere = Devices(jax.local_device_count())

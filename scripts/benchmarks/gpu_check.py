@@ -23,8 +23,8 @@ from jax_privacy.training.trainer import Trainer, is_out_of_memory
 from jax_privacy.training.updater import Updater
 
 VIEWS_OF_THE_EPS1_RUN = 875 * 4096 * 16
-# Of the clipped sum's length. Accelerators round float32 products to ten bits or fewer.
-TOLERANCES = {"float32": 0.05, "bfloat16": 0.25}
+# Of the clipped sum's length. Rounding flips some ReLUs, so the error is about its square root.
+TOLERANCES = {"float32": 0.02, "bfloat16": 0.25}
 
 
 class Check:
@@ -64,7 +64,7 @@ class Check:
         """Two records' clipped gradients, one at a time, with XLA's own convolution."""
         loss = functools.partial(self.recipe.objective.loss, layout=Layout(1, 1, "xla"))
         batch, total = self.records(2, 2), 0
-        with jax.default_device(jax.devices("cpu")[0]):
+        with jax.default_device(jax.devices("cpu")[0]), jax.default_matmul_precision("highest"):
             gradient = jax.jit(jax.grad(loss), compiler_options=devices.cpu_options("xla", 1))
             for row in range(2):
                 found = flat(gradient(self.weights, jax.tree.map(lambda x: x[row], batch)))  # noqa: B023
@@ -73,14 +73,23 @@ class Check:
 
     def path(self, conv, precision, size):
         objective = dataclasses.replace(self.recipe.objective, precision=precision)
-        layout = Layout(jax.local_device_count(), size, conv)
-        updater = Updater(dataclasses.replace(self.recipe, objective=objective), layout)
-        batch = updater.devices.replicate(jax.tree.map(lambda x: x[None], self.records(2, size)))
-        total = updater.total(updater.devices.replicate(self.start), [batch])
-        found = flat(devices.first_copy(total.gradient))
-        error = np.linalg.norm(found - self.cpu_sum) / np.linalg.norm(self.cpu_sum)
+        recipe = dataclasses.replace(self.recipe, objective=objective)
+        updater = Updater(recipe, Layout(jax.local_device_count(), size, conv))
+        if precision == "float32":
+            # Accelerators round float32 products to ten bits or fewer, which could hide a fault.
+            with jax.default_matmul_precision("highest"):
+                error = self.difference(Updater(recipe, Layout(jax.local_device_count(), 2, conv)))
+        else:
+            error = self.difference(updater)
         self.require(error < TOLERANCES[precision], f"{conv}, {precision} differs from the CPU")
         return tuning.views_per_second(updater), f"{error:.1e}"
+
+    def difference(self, updater):
+        records = self.records(2, updater.layout.per_device_batch_size)
+        batch = updater.devices.replicate(jax.tree.map(lambda x: x[None], records))
+        total = updater.total(updater.devices.replicate(self.start), [batch])
+        found = flat(devices.first_copy(total.gradient))
+        return np.linalg.norm(found - self.cpu_sum) / np.linalg.norm(self.cpu_sum)
 
     def baseline(self, per_record, size):
         """Plain JAX on XLA's convolution, with no clipping."""

@@ -63,7 +63,7 @@ def test_convolution_paths_match_xla_in_bfloat16(path):
         lambda x, w: convolve(x, w, 1, "SAME", "xla"),
         normal(2, 8, 8, 8, 16).astype(jnp.bfloat16),
         normal(3, 3, 16, 16, seed=1),
-        tolerance=0.06,
+        tolerance=0.005,
     )
 
 

@@ -37,10 +37,11 @@ def suits(x: jax.Array, w: jax.Array) -> bool:
 
 
 def convolve(x: jax.Array, w: jax.Array) -> jax.Array:
-    """Stride 1, SAME padding."""
+    """Stride 1, SAME padding. In float32: the transforms would magnify bfloat16's rounding."""
     height, width = x.shape[1:3]
     whole_tiles = jnp.pad(x, ((0, 0), (0, -height % 4), (0, -width % 4), (0, 0)))
-    return _convolve(whole_tiles, materialise(w))[:, :height, :width]
+    y = _convolve(whole_tiles.astype(jnp.float32), materialise(w))
+    return y[:, :height, :width].astype(x.dtype)
 
 
 @jax.custom_vjp
@@ -49,7 +50,7 @@ def _convolve(x: jax.Array, w: jax.Array) -> jax.Array:
 
 
 def _forward(x: jax.Array, w: jax.Array) -> tuple[jax.Array, tuple[jax.Array, ...]]:
-    tiles, filters = _to_tiles(x), _to_filters(w).astype(x.dtype)
+    tiles, filters = _to_tiles(x), _to_filters(w)
     y = _from_products(jnp.einsum("ptc,pco->pto", tiles, filters), x.shape)
     return y, (x, tiles, filters)
 
@@ -62,7 +63,7 @@ def _backward(saved: tuple[jax.Array, ...], dy: jax.Array) -> tuple[jax.Array, j
         dw = _to_filters_transposed(jnp.einsum("ptc,pto->pco", tiles, d_products))
     else:
         dw = jnp.tensordot(patches.extract(x, (3, 3), 1, "SAME"), dy, [(0, 1, 2)] * 2)
-    return dx, dw.reshape(3, 3, *filters.shape[1:]).astype(jnp.float32)
+    return dx, dw.reshape(3, 3, *filters.shape[1:])
 
 
 _convolve.defvjp(_forward, _backward)
@@ -104,7 +105,7 @@ def _to_filters(w: jax.Array) -> jax.Array:
 
 
 def _to_filters_transposed(d_filters: jax.Array) -> jax.Array:
-    d_filters = d_filters.reshape(6, 6, *d_filters.shape[1:]).astype(jnp.float32)
+    d_filters = d_filters.reshape(6, 6, *d_filters.shape[1:])
     rows = materialise(_mix(_FILTERS.T, _slices(d_filters, axis=1), 1))
     return materialise(_mix(_FILTERS.T, _slices(rows, axis=0), 0))
 
@@ -134,8 +135,8 @@ def _mix(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array
     """
     shape = [-1 if each == axis else 1 for each in range(parts[0].ndim + 1)]
     terms = [
-        column.astype(np.float32).reshape(shape) * jnp.expand_dims(part, axis).astype(jnp.float32)
+        column.astype(np.float32).reshape(shape) * jnp.expand_dims(part, axis)
         for column, part in zip(matrix.T, parts, strict=True)
         if column.any()
     ]
-    return sum(terms[1:], terms[0]).astype(parts[0].dtype)
+    return sum(terms[1:], terms[0])
