@@ -44,9 +44,10 @@ def test_wrn_16_4(conv):
         logits = model.apply(weights, images, Mode(conv=conv))
         return -jax.nn.log_softmax(logits)[:, 3].mean(), logits
 
-    run = jax.jit(
-        jax.value_and_grad(loss, has_aux=True), compiler_options=compiler_options(conv, 1)
-    )
+    # Optimised, as in training, because rounding matters here: two of the reference's ReLU inputs
+    # are within 5e-6 of zero, and a build that rounds them across it moves one norm by about 1.5%.
+    options = {**compiler_options(conv, 1), "xla_backend_optimization_level": 3}
+    run = jax.jit(jax.value_and_grad(loss, has_aux=True), compiler_options=options)
     (value, logits), gradients = run(weights, images)
     assert_allclose(logits, figures["logits"], atol=1e-4, rtol=0)
     assert value == pytest.approx(figures["loss"], abs=1e-4)
