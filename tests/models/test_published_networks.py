@@ -17,6 +17,12 @@ from jax_privacy.models.scattering import scattering
 from jax_privacy.models.wide_resnet import WideResNet
 from jax_privacy.training.devices import compiler_options
 
+# No hardware estimate of rsqrt, and no library fusions, whose order of summing varies by CPU.
+PORTABLE_ROUNDING = {
+    "xla_cpu_enable_platform_dependent_math": False,
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+}
+
 
 def fixed(name, shape):
     z = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
@@ -44,9 +50,9 @@ def test_wrn_16_4(conv):
         logits = model.apply(weights, images, Mode(conv=conv))
         return -jax.nn.log_softmax(logits)[:, 3].mean(), logits
 
-    # Optimised, as in training, because rounding matters here: two of the reference's ReLU inputs
-    # are within 5e-6 of zero, and a build that rounds them across it moves one norm by about 1.5%.
-    options = {**compiler_options(conv, 1), "xla_backend_optimization_level": 3}
+    # Two of the reference's ReLU inputs are within rounding of zero, and the side that one falls
+    # on moves a norm by 1.6%. Without this, the verdict would depend on the host's CPU.
+    options = {**compiler_options(conv, 1), **PORTABLE_ROUNDING}
     run = jax.jit(jax.value_and_grad(loss, has_aux=True), compiler_options=options)
     (value, logits), gradients = run(weights, images)
     assert_allclose(logits, figures["logits"], atol=1e-4, rtol=0)
