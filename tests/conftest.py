@@ -24,7 +24,7 @@ import pytest
 
 from jax_privacy import cli
 from jax_privacy.runtime import devices
-from tests import helpers
+from tests import helpers, own
 
 devices.start()
 hypothesis.settings.register_profile(
@@ -49,6 +49,14 @@ def command(capsys, tmp_path, monkeypatch):
         return helpers.Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """The current folder, holding own.py and its images."""
+    monkeypatch.chdir(tmp_path)
+    own.set_up(tmp_path)
+    return tmp_path
 
 
 @pytest.fixture(autouse=True, scope="module")

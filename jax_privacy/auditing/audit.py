@@ -21,8 +21,8 @@ from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs import running, sameness
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.runs.folder.run_folder import claim
 from jax_privacy.runs.progress import Progress
-from jax_privacy.runs.run_folder import claim
 from jax_privacy.runtime import devices
 from jax_privacy.training.evaluation import Evaluator
 from jax_privacy.training.trainer import Trainer

@@ -89,9 +89,9 @@ def sweep(arguments: Namespace) -> int:
 
 
 def table(arguments: Namespace) -> None:
-    from jax_privacy.sweeps import report
+    from jax_privacy.sweeps import tables
 
-    print(report.write(Path(arguments.folder).expanduser()), end="")
+    print(tables.write(Path(arguments.folder).expanduser()), end="")
 
 
 def audit(arguments: Namespace) -> int:

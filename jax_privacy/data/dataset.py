@@ -9,11 +9,13 @@ import numpy as np
 
 from jax_privacy import console
 from jax_privacy.data import copies, slices
-from jax_privacy.data.decoding import Geometry
-from jax_privacy.data.images import Inspection
+from jax_privacy.data.images.decoding import Geometry
+from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import benchmarks, folder, image_table, npz, tfds
+from jax_privacy.data.sources import folder, npz, tfds
+from jax_privacy.data.sources.benchmarks import reader as benchmarks
 from jax_privacy.data.sources.source import Source
+from jax_privacy.data.sources.table import reader as table
 from jax_privacy.data.split import Split, groups_in
 from jax_privacy.errors import UserError, listing
 
@@ -60,7 +62,7 @@ def open_source(settings: DataSettings) -> Source:
         return benchmarks.read(settings)
     if tfds.name_of(settings.name):
         return tfds.read(settings)
-    readers = {"npz": npz.read, "folder": folder.read, "csv": image_table.read}
+    readers = {"npz": npz.read, "folder": folder.read, "csv": table.read}
     return readers[settings.name](settings)
 
 

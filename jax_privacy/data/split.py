@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jax_privacy.data.decoding import Geometry
-from jax_privacy.data.images import ArrayImages, Images, Inspection, digest
+from jax_privacy.data.images.decoding import Geometry
+from jax_privacy.data.images.indexed import ArrayImages, Images, digest
+from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.slices import Selection
 from jax_privacy.data.sources.source import Source
 from jax_privacy.errors import UserError

@@ -12,8 +12,8 @@ import safetensors.numpy
 
 from jax_privacy import safe_pickle
 from jax_privacy.errors import UserError
-from jax_privacy.models.catalogue import Architecture
 from jax_privacy.models.networks import dinov2, resnet
+from jax_privacy.models.registry import Architecture
 
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 IMAGENET_STATISTICS: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -11,7 +11,7 @@ from jax_privacy import console
 from jax_privacy.config.flat import storable
 from jax_privacy.data.augment import Preprocessing
 from jax_privacy.errors import UserError
-from jax_privacy.models import catalogue
+from jax_privacy.models import registry
 from jax_privacy.models.model import Model, Network
 from jax_privacy.release.contents import MODEL, Release
 
@@ -20,7 +20,7 @@ from jax_privacy.release.contents import MODEL, Release
 class Blueprint:
     """A classifier without its weights."""
 
-    architecture: catalogue.Architecture
+    architecture: registry.Architecture
     classes: tuple[str, ...]
     preprocessing: Preprocessing
     function: Callable[..., jax.Array] | None = None
@@ -28,7 +28,7 @@ class Blueprint:
     @property
     def network(self) -> Network:
         shape = self.preprocessing.input_shape
-        return catalogue.build(self.architecture, len(self.classes), shape, self.function)
+        return registry.build(self.architecture, len(self.classes), shape, self.function)
 
     def model(self) -> Model:
         return Model(self.network, self.preprocessing.input_shape)

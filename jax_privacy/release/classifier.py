@@ -14,8 +14,9 @@ from ml_collections import ConfigDict
 from jax_privacy import console
 from jax_privacy.config import validate
 from jax_privacy.data import dataset
-from jax_privacy.data.decoding import Geometry
-from jax_privacy.data.images import EncodedImages, Images, Inspection
+from jax_privacy.data.images.decoding import Geometry
+from jax_privacy.data.images.indexed import EncodedImages, Images
+from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources.npz import array_part
 from jax_privacy.errors import UserError, listing

@@ -8,7 +8,7 @@ from jax_privacy.data.records import Batch
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.run_folder import RunFolder
+from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runtime import devices
 from jax_privacy.training.layout import made_up
 from jax_privacy.training.layout.layout import Layout

@@ -12,9 +12,9 @@ import jax
 
 from jax_privacy import console
 from jax_privacy.errors import RunError, Stopped, UserError
-from jax_privacy.runs.history import History, MetricsWriter
+from jax_privacy.runs.folder.history import History, MetricsWriter
+from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runs.progress import Progress
-from jax_privacy.runs.run_folder import RunFolder
 from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training.layout import memory

@@ -11,11 +11,11 @@ from jax_privacy import files
 from jax_privacy.errors import RunError
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import contents, statement
-from jax_privacy.runs import report
 from jax_privacy.runs.assembly import lineage
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.history import History
-from jax_privacy.runs.run_folder import RunFolder
+from jax_privacy.runs.folder.history import History
+from jax_privacy.runs.folder.run_folder import RunFolder
+from jax_privacy.runs.report import page
 from jax_privacy.runtime import devices
 from jax_privacy.training.evaluation import Scores
 from jax_privacy.training.recipe import State
@@ -42,8 +42,8 @@ def publish(
         statement.facts(plan, _circumstances(setup, folder, plan, sweep)),
         lineage.public_images(setup.config, plan, setup.data_settings, lambda _: setup.data),
     )
-    page = report.render(history.rows, scores, setup.data.classes, facts)
-    files.write_atomically(folder.path / "report.html", page)
+    html = page.render(history.rows, scores, setup.data.classes, facts)
+    files.write_atomically(folder.path / "report.html", html)
     figures = ("accuracy", "accuracy_top5", "loss")
     return {
         **{

@@ -18,9 +18,9 @@ from jax_privacy.release import statement
 from jax_privacy.runs import format_1, publishing, sameness
 from jax_privacy.runs.assembly import estimates, from_config, lineage, planning
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.history import History
+from jax_privacy.runs.folder.history import History
+from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runs.loop import Cadence, Loop
-from jax_privacy.runs.run_folder import RunFolder
 from jax_privacy.runtime import devices, hosts
 from jax_privacy.training.evaluation import Scorer
 from jax_privacy.training.layout import memory, path_timing

@@ -91,7 +91,7 @@ def note_start(sweep: Path, name: str) -> None:
 def _train(job: Job) -> int:
     from jax_privacy.config import identity, load_config, override
     from jax_privacy.runs.assembly.setup import Setup
-    from jax_privacy.runs.run_folder import RunFolder
+    from jax_privacy.runs.folder.run_folder import RunFolder
     from jax_privacy.runs.running import Run
     from jax_privacy.sweeps.results import sweep_around
 

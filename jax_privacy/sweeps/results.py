@@ -13,7 +13,7 @@ from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import contents, statement
 from jax_privacy.release.statement import Circumstances, Sweep, guarantee_in
-from jax_privacy.runs.run_folder import RunFolder
+from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.sweeps import budget
 from jax_privacy.sweeps.job import failure_mark, note_start, start_mark
 from jax_privacy.sweeps.survey import Survey

@@ -16,8 +16,8 @@ import submitit
 from jax_privacy import console, files
 from jax_privacy.errors import RunError, Stopped, UserError
 from jax_privacy.runs.assembly import planning
-from jax_privacy.runs.run_folder import claim
-from jax_privacy.sweeps import budget, report, results, survey
+from jax_privacy.runs.folder.run_folder import claim
+from jax_privacy.sweeps import budget, results, survey, tables
 from jax_privacy.sweeps.definition import Experiment
 from jax_privacy.sweeps.job import Job, failure_mark
 
@@ -78,7 +78,7 @@ def run(experiment: Experiment, folder: Path, slurm: dict[str, Any] | None) -> i
             shutil.rmtree(private / "submitit", ignore_errors=True)
         finally:
             signal.signal(signal.SIGTERM, before)
-            report.write(folder)
+            tables.write(folder)
             results.restate_totals(folder)
         return sum(not _is_finished(job) for job in jobs)
 

@@ -14,7 +14,7 @@ from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs import sameness
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.run_folder import RunFolder
+from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.sweeps.definition import Experiment, Row, seeds_of
 from jax_privacy.sweeps.members import Store
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from jax_privacy.errors import UserError
-from jax_privacy.models import catalogue, pretrained
+from jax_privacy.models import pretrained, registry
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.runs.assembly import starting_weights
@@ -20,7 +20,7 @@ IMAGES = np.random.RandomState(0).standard_normal((1, 112, 112, 3)).astype(np.fl
 def features(name, conv):
     given = pretrained.load(name)
     architecture = {**given.architecture, "normalise_features": False}
-    network = catalogue.build(architecture, 2, IMAGES.shape[1:])
+    network = registry.build(architecture, 2, IMAGES.shape[1:])
     weights = starting_weights.fitted(
         given, Model(network, IMAGES.shape[1:]), ("a", "b"), new_head=True
     )

@@ -9,8 +9,8 @@ import pytest
 
 import jax_privacy
 from jax_privacy import RunError, UserError
-from jax_privacy.runs.checkpoint import Checkpoints
-from jax_privacy.runs.run_folder import RunFolder
+from jax_privacy.runs.folder.checkpoint import Checkpoints
+from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.training import noise_supply, trainer
 from tests import helpers
 from tests.helpers import crash_after, read_json, read_lines, saved_steps, tiny_config, tiny_flags

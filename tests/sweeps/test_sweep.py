@@ -14,7 +14,7 @@ from jax_privacy import files
 from jax_privacy.config.loading import shipped
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
-from jax_privacy.sweeps import budget, definition, job, report, results
+from jax_privacy.sweeps import budget, definition, job, results, tables
 from jax_privacy.sweeps.job import Job
 from jax_privacy.sweeps.members import Store
 from jax_privacy.sweeps.survey import Survey
@@ -131,7 +131,7 @@ def test_the_table_has_median_and_range_counts_old_runs_and_keeps_names_as_text(
                 files.write_json(
                     tmp_path / "runs" / spec.name / name, {**plan.as_json(), "accuracy": accuracy}
                 )
-    markdown = report.write(tmp_path)
+    markdown = tables.write(tmp_path)
     assert (
         r"| =a\|b & \<c>_50% \\input{x} $ | 0.719 | 1e-05 | pld | "
         "60.00 | 50.00 to 90.00 | 3 of 4 | 86.0 |" in markdown

@@ -13,7 +13,7 @@ from jax_privacy.config.validation import OPTIMIZERS
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs.assembly import from_config
-from jax_privacy.runs.checkpoint import Checkpoints
+from jax_privacy.runs.folder.checkpoint import Checkpoints
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training.layout import memory
 from jax_privacy.training.optimizer import optimizer, schedule

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jax_privacy import console
-from jax_privacy.data.decoding import EXTENSIONS
-from jax_privacy.data.images import EncodedImages
+from jax_privacy.data.images.decoding import EXTENSIONS
+from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources.source import (
     PART_NAMES,

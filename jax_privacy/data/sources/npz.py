@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jax_privacy.data.images import ArrayImages
+from jax_privacy.data.images.indexed import ArrayImages
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources.source import Part, Source, numbered_classes, part_by_hash
 from jax_privacy.errors import UserError

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from jax_privacy.data.images import Images
+from jax_privacy.data.images.indexed import Images
 from jax_privacy.errors import UserError
 
 PART_NAMES = {

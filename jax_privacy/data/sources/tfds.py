@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from jax_privacy import console
-from jax_privacy.data.decoding import UnreadableImage
-from jax_privacy.data.images import EncodedImages
+from jax_privacy.data.images.decoding import UnreadableImage
+from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import folder, tfds_shards
 from jax_privacy.data.sources.source import PART_NAMES, Part, Source, numbered_classes

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 from jax_privacy.config.flat import nest, storable
 from jax_privacy.data.augment import Augmentation, Preprocessing
 from jax_privacy.errors import UserError, listing
-from jax_privacy.models import catalogue
+from jax_privacy.models import registry
 from jax_privacy.models.model import Model
 from jax_privacy.models.pretrained import IMAGENET_STATISTICS, Statistics
 from jax_privacy.privacy.plan import Plan
@@ -29,11 +29,11 @@ _STATISTICS: dict[str, Statistics] = {
 }
 
 
-def architecture(config: ConfigDict, given: catalogue.Architecture) -> catalogue.Architecture:
+def architecture(config: ConfigDict, given: registry.Architecture) -> registry.Architecture:
     """What pretrained weights have `given` stands, and the config supplies the rest."""
     settings = {"options": {}, **nest(storable(config))["model"], **given}
     name = "custom" if config.model.function else settings["name"]
-    return {"name": name, **{field: settings[field] for field in catalogue.FIELDS[name]}}
+    return {"name": name, **{field: settings[field] for field in registry.FIELDS[name]}}
 
 
 def preprocessing(

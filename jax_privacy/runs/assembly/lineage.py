@@ -20,7 +20,7 @@ from jax_privacy.release import verification
 from jax_privacy.release.contents import Release
 from jax_privacy.release.statement import Circumstances
 from jax_privacy.runs.assembly.starting_weights import OWN_RELEASE
-from jax_privacy.runs.run_folder import RunFolder
+from jax_privacy.runs.folder.run_folder import RunFolder
 
 _PARENT = "parent model's "
 _NONE = np.zeros(0, "S16")

@@ -17,7 +17,7 @@ from jax_privacy.data.records import Records
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
-from jax_privacy.models import catalogue
+from jax_privacy.models import registry
 from jax_privacy.models.model import Model
 from jax_privacy.models.networks.scattering_nets import STATISTICS
 from jax_privacy.models.pretrained import Pretrained
@@ -214,6 +214,6 @@ class Setup:
             self._halves[0],
             self.fixed_body(),
             blueprint.preprocessing,
-            catalogue.body_of(blueprint.architecture),
+            registry.body_of(blueprint.architecture),
         )
         return cache.features_of(split, flip)

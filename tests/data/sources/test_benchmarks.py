@@ -20,8 +20,8 @@ import scipy.io
 
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import benchmarks
-from jax_privacy.data.sources.download import RemoteFile
+from jax_privacy.data.sources.benchmarks import reader as benchmarks
+from jax_privacy.data.sources.benchmarks.download import RemoteFile
 from jax_privacy.errors import UserError
 from tests.data.prepared import write_tfds
 from tests.helpers import ROOT

@@ -7,8 +7,7 @@ import pytest
 from jax_privacy.data.sources.source import part_by_hash
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.sweeps import job, running
-from tests import helpers
-from tests.guarantee import own
+from tests import helpers, own
 
 
 @pytest.fixture

@@ -21,8 +21,7 @@ from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training import trainer
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.updater import Updater
-from tests import helpers
-from tests.guarantee import own
+from tests import helpers, own
 
 
 def linear(images, classes):

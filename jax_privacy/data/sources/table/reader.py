@@ -7,10 +7,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from jax_privacy.data.images import EncodedImages
+from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import csv_file, oversights
 from jax_privacy.data.sources.source import PART_NAMES, Part, Source, named_classes, part_by_hash
+from jax_privacy.data.sources.table import csv_file, oversights
 from jax_privacy.errors import UserError, listing
 
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")

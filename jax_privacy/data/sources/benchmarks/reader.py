@@ -8,12 +8,13 @@ from pathlib import Path
 
 from jax_privacy import files
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import benchmark_formats, download, npz, official, tfds
-from jax_privacy.data.sources.download import RemoteFile
+from jax_privacy.data.sources import npz, tfds
+from jax_privacy.data.sources.benchmarks import download, formats, official
+from jax_privacy.data.sources.benchmarks.download import RemoteFile
 from jax_privacy.data.sources.source import Part, Source, numbered_classes
 from jax_privacy.errors import UserError
 
-SAMPLE_FILE = Path(__file__).parent.parent / "sample" / "fashion_mnist_sample.npz"
+SAMPLE_FILE = Path(__file__).parents[2] / "sample" / "fashion_mnist_sample.npz"
 
 _DIGITS = tuple("0123456789")
 _CLOTHES = ("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
@@ -68,7 +69,7 @@ def _read_idx(paths: list[Path]) -> dict[str, Part]:
     arrays = []
     for path in paths:
         with _reading(path):
-            arrays.append(benchmark_formats.read_idx(path))
+            arrays.append(formats.read_idx(path))
     return {
         "train": npz.array_part(arrays[0], arrays[1], str(paths[0])),
         "test": npz.array_part(arrays[2], arrays[3], str(paths[2])),
@@ -79,9 +80,7 @@ def _read_cifar(
     paths: list[Path], train: list[str], test: str, label_bytes: int
 ) -> dict[str, Part]:
     with _reading(paths[0]):
-        found = benchmark_formats.read_cifar(
-            paths[0], {"train": train, "test": [test]}, label_bytes
-        )
+        found = formats.read_cifar(paths[0], {"train": train, "test": [test]}, label_bytes)
         return {name: npz.array_part(*each, f"{paths[0]}: {name}") for name, each in found.items()}
 
 
@@ -89,7 +88,7 @@ def _read_svhn(paths: list[Path]) -> dict[str, Part]:
     parts = {}
     for name, path in zip(("train", "test"), paths, strict=True):
         with _reading(path):
-            parts[name] = npz.array_part(*benchmark_formats.read_svhn(path), str(path))
+            parts[name] = npz.array_part(*formats.read_svhn(path), str(path))
     return parts
 
 

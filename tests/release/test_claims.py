@@ -3,8 +3,7 @@
 import pytest
 
 import jax_privacy
-from tests import helpers
-from tests.guarantee import own
+from tests import helpers, own
 
 DECLARED = {"data.num_examples": 32, "data.classes": ("a", "b")}
 

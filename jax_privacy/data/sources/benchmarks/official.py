@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from jax_privacy import files
-from jax_privacy.data.decoding import Geometry
-from jax_privacy.data.images import ArrayImages, Inspection, digest
-from jax_privacy.data.sources.download import RemoteFile
+from jax_privacy.data.images.decoding import Geometry
+from jax_privacy.data.images.indexed import ArrayImages, digest
+from jax_privacy.data.images.inspection import Inspection
+from jax_privacy.data.sources.benchmarks.download import RemoteFile
 from jax_privacy.data.sources.source import Part
 
 # `content_hash` of the benchmarks of which we have had a copy. The others are known only by the

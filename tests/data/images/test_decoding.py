@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from jax_privacy.data import dataset, decoding
-from jax_privacy.data.decoding import Geometry, UnreadableImage, decode
+from jax_privacy.data import dataset
+from jax_privacy.data.images import decoding
+from jax_privacy.data.images.decoding import Geometry, UnreadableImage, decode
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
 from tests.data.sources.test_benchmarks import FORMS, write

@@ -14,9 +14,8 @@ import jax_privacy
 from jax_privacy import RunError, UserError
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import benchmarks
-from tests import helpers
-from tests.guarantee import own
+from jax_privacy.data.sources.benchmarks import reader as benchmarks
+from tests import helpers, own
 
 NOISELESS = {"privacy.mode": "none", "data.public": True, "optimizer.learning_rate": 0.001}
 

@@ -11,7 +11,7 @@ import filelock
 from jax_privacy import files
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.privacy.secret import SECRET_BYTES, Secret
-from jax_privacy.runs.checkpoint import Checkpoints
+from jax_privacy.runs.folder.checkpoint import Checkpoints
 
 FORMAT_VERSION = 2
 _LOCK = "lock"

@@ -1,0 +1,1 @@
+"""From files or arrays to the pixels that a model takes."""

@@ -1,0 +1,1 @@
+"""The small public benchmarks: fetching, reading and recognising them."""

@@ -1,0 +1,1 @@
+"""Images that are listed in a table, with their labels."""
