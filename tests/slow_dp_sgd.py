@@ -5,8 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_privacy.models.model import Mode
-from jax_privacy.privacy.noise import gaussian_noise
-from jax_privacy.privacy.sampling import poisson_sample, record_keys
 from tests.helpers import flat
 
 
@@ -39,13 +37,13 @@ def train(model, augmentation, images, labels, plan, secret, learning_rate, ema_
         pieces = zip(sorted(start), np.split(weights.astype(np.float32), ends), strict=True)
         named = {name: piece.reshape(start[name].shape) for name, piece in pieces}
         total = np.zeros_like(weights)
-        indices = poisson_sample(plan, secret, step, len(images))
-        for index, key in zip(indices, record_keys(secret, step, indices), strict=True):
+        indices = plan.sample(secret, step, len(images))
+        for index, key in zip(indices, secret.record_keys(step, indices), strict=True):
             views = views_of(images[index], key, augmentation)
             per_view = [flat(gradient_of(named, view, labels[index])) for view in views]
             gradient = np.mean(per_view, axis=0, dtype=np.float64)
             total += gradient / max(plan.clip_norm, np.linalg.norm(gradient))
-        total += gaussian_noise(plan, secret, step, total.size)
+        total += plan.noise(secret, step, total.size)
         weights = weights - learning_rate * total / plan.batch_size
         decay = min(ema_decay, (1 + step) / (10 + step))
         average = decay * average + (1 - decay) * weights

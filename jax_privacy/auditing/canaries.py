@@ -107,7 +107,7 @@ def training_split(
     positions = np.concatenate([canaries.ordinary, images])
     groups = None
     if train.groups is not None:
-        owners = np.unique(train.groups, return_inverse=True)[1][canaries.ordinary]
+        owners = train.record_numbers[canaries.ordinary]
         groups = np.concatenate([owners, -1 - np.arange(len(images))])
     labels = np.concatenate([train.labels[canaries.ordinary], labels])
     return Split(lambda at: train.read(positions[at]), labels, groups)

@@ -98,14 +98,14 @@ def audit(arguments: Namespace) -> int:
     config = _config(arguments)
 
     from jax_privacy.auditing import audit
-    from jax_privacy.release.statement import guarantee_in
+    from jax_privacy.privacy.accounting import Guarantee
 
     workdir = Path(arguments.workdir).expanduser() if arguments.workdir else None
     stem = f"audit-{Path(arguments.config).stem}-{arguments.canaries}"
     found, folder = audit.audit(config, workdir, stem, arguments.canaries, arguments.count)
     bound = f"ε ≥ {found['epsilon_lower_bound']} at {found['confidence']:.0%} confidence"
     verdict = "THE CLAIM IS REFUTED" if found["exceeds_claim"] else "consistent with the claim"
-    print(f"claimed   {guarantee_in(found)}")
+    print(f"claimed   {Guarantee.from_json(found)}")
     print(f"measured  {bound}: {verdict}")
     print(f"files     {folder}")
     return int(found["exceeds_claim"])
@@ -137,9 +137,9 @@ def predict(arguments: Namespace) -> int:
 
 
 def verify(arguments: Namespace) -> int:
+    from jax_privacy.privacy.accounting import Guarantee
     from jax_privacy.release import verification
     from jax_privacy.release.contents import Release
-    from jax_privacy.release.statement import guarantee_in
 
     release = Release.open(arguments.folder)
     if faults := verification.faults(release):
@@ -154,7 +154,7 @@ def verify(arguments: Namespace) -> int:
         print(f"Verified: {claim}, and every file matches its hash.")
         print(f"The statement's SHA-256 is {facts['statement_sha256']}.")
         if sweep := facts["sweep"]:
-            print(f"The {sweep['runs']:,} run(s) of its sweep spend {guarantee_in(sweep)}.")
+            print(f"The {sweep['runs']:,} run(s) of its sweep spend {Guarantee.from_json(sweep)}.")
     if not facts["releasable"]:
         print(f"It is not releasable:{listing(facts['not_releasable_because'])}")
     return 0
@@ -177,7 +177,7 @@ def _slurm_options(text: str | None) -> dict[str, Any] | None:
 
 
 def _summary(result: dict[str, Any], unit: str, workdir: Path) -> str:
-    from jax_privacy.release.statement import guarantee_in
+    from jax_privacy.privacy.accounting import Guarantee
 
     accuracy = "not measured, since there is no evaluation split"
     if result["accuracy"] is not None:
@@ -188,7 +188,7 @@ def _summary(result: dict[str, Any], unit: str, workdir: Path) -> str:
     speed = f"{result['examples_per_second']:,.1f} examples/s"
     rows = [
         ("accuracy", accuracy),
-        ("privacy", f"{guarantee_in(result)}{scope}"),
+        ("privacy", f"{Guarantee.from_json(result)}{scope}"),
         ("time", f"{result['seconds']:,.0f} s in updates, {speed}"),
         ("model", workdir / "release"),
         *(("not releasable", reason) for reason in result["not_releasable_because"]),

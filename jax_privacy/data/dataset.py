@@ -36,12 +36,9 @@ class Dataset:
 
     def rare_classes(self, fewest: int) -> list[str]:
         """Those that some image has, but fewer than `fewest` training records."""
-        train = self.train
-        owners = np.arange(len(train))
-        if train.groups is not None:
-            owners = np.unique(train.groups, return_inverse=True)[1]
-        count = len(self.classes)
-        records = np.bincount(np.unique(owners * count + train.labels) % count, minlength=count)
+        train, count = self.train, len(self.classes)
+        pairs = np.unique(train.record_numbers * count + train.labels)
+        records = np.bincount(pairs % count, minlength=count)
         used = np.union1d(self.listed.labels, (self.evaluation or train).labels)
         return [self.classes[label] for label in used if records[label] < fewest]
 

@@ -1,6 +1,6 @@
 """The unit that is sampled and clipped: one image, or all the images of one group."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,22 +13,21 @@ class Batch(NamedTuple):
 
     `shares` weigh a record's slots in its loss and sum to 1. A small group fills its spare slots
     with one of its own images, at a share of 0. In a padding row, every share is 0.
+
+    The fields are NumPy arrays on the host, JAX arrays on a device, or only their shapes.
     """
 
-    inputs: Any
-    labels: Any
-    shares: Any
-    keys: Any
+    inputs: Annotated[Any, "(records, slots, height, width, channels) uint8, or float32 features"]
+    labels: Annotated[Any, "(records, slots, ...), as the task stores one image's label"]
+    shares: Annotated[Any, "(records, slots) float32"]
+    keys: Annotated[Any, "(records, 2) uint32: a record's key for its views and dropout"]
 
 
 class Records:
     def __init__(self, split: Split, images_per_group: int = 1) -> None:
         self._split = split
-        owners = np.arange(len(split))
-        if split.groups is not None:
-            owners = np.unique(split.groups, return_inverse=True)[1]
-        self._members = np.argsort(owners, kind="stable")
-        self._sizes = np.bincount(owners)
+        self._members = np.argsort(split.record_numbers, kind="stable")
+        self._sizes = np.bincount(split.record_numbers)
         self._starts = np.cumsum(self._sizes) - self._sizes
         # Never taken from the sizes, or one large group would change every other record's shape.
         self.slots = 1 if split.groups is None else images_per_group
@@ -40,7 +39,7 @@ class Records:
 
     @property
     def shapes(self) -> Batch:
-        """Those of one record."""
+        """The shapes and types of one record: a batch's, without the first axis."""
         return Batch(*(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in self.empty(0)))
 
     def empty(self, rows: int) -> Batch:

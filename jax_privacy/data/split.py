@@ -73,11 +73,18 @@ class Split:
         )
 
     @functools.cached_property
+    def record_numbers(self) -> np.ndarray:
+        """The record that each example belongs to: its group's, or else one of its own."""
+        if self.groups is None:
+            return np.arange(len(self))
+        return np.unique(self.groups, return_inverse=True)[1]
+
+    @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with any pixel, label or grouping. It depends on the data, so it is private."""
         found = hashlib.sha256(self.digests.tobytes() + self.labels.astype("<i4").tobytes())
         if self.groups is not None:
-            found.update(np.unique(self.groups, return_inverse=True)[1].astype("<i8").tobytes())
+            found.update(self.record_numbers.astype("<i8").tobytes())
         return found.hexdigest()
 
 

@@ -4,13 +4,15 @@ Neighbouring data sets differ by adding or removing one record.
 """
 
 import collections
+import contextlib
 import dataclasses
 import decimal
 import functools
 import logging
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypedDict
 
 import dp_accounting
 import numpy as np
@@ -33,7 +35,7 @@ _GRID_POINTS = 20_000
 
 
 @dataclasses.dataclass(frozen=True)
-class Mechanism:
+class Event:
     """`steps` noisy sums of vectors of norm at most 1, each over a fresh Poisson sample."""
 
     name: str
@@ -59,6 +61,13 @@ class Mechanism:
             )
 
 
+class GuaranteeJson(TypedDict):
+    # None where there is no guarantee, since JSON has no infinity.
+    epsilon: float | None
+    delta: float
+    accountant: str
+
+
 @dataclasses.dataclass(frozen=True)
 class Guarantee:
     """(ε, δ)-differential privacy, with the accountant that really gave the figure."""
@@ -70,9 +79,14 @@ class Guarantee:
     def __str__(self) -> str:
         return f"ε = {round_up(self.epsilon)} (δ = {self.delta}, {self.accountant})"
 
-    def as_json(self) -> dict[str, float | str | None]:
+    def as_json(self) -> GuaranteeJson:
         epsilon = self.epsilon if math.isfinite(self.epsilon) else None
         return {"epsilon": epsilon, "delta": self.delta, "accountant": self.accountant}
+
+    @classmethod
+    def from_json(cls, record: GuaranteeJson) -> "Guarantee":
+        epsilon = math.inf if record["epsilon"] is None else record["epsilon"]
+        return cls(epsilon, record["delta"], record["accountant"])
 
 
 def round_up(epsilon: float) -> str:
@@ -91,13 +105,13 @@ def check_accounting(delta: float, accountant: str) -> None:
         raise UserError(f"privacy.accountant is {accountant!r}. Choose 'pld' or 'rdp'.")
 
 
-def account(mechanisms: Sequence[Mechanism], delta: float, accountant: str) -> Guarantee:
-    """Composes the mechanisms. Where PLD cannot give a sound and tighter figure, RDP's stands."""
+def account(events: Sequence[Event], delta: float, accountant: str) -> Guarantee:
+    """Composes the events. Where PLD cannot give a sound and tighter figure, RDP's stands."""
     check_accounting(delta, accountant)
-    used = [mechanism for mechanism in mechanisms if mechanism.steps > 0]
+    used = [event for event in events if event.steps > 0]
     if not used:
         return Guarantee(0.0, delta, accountant)
-    if any(mechanism.noise_multiplier == 0 for mechanism in used):
+    if any(event.noise_multiplier == 0 for event in used):
         return Guarantee(math.inf, delta, accountant)
     by_rdp = _rdp_epsilon(used, delta)
     if accountant == "pld" and (by_pld := _pld_epsilon(used, delta, by_rdp)) <= by_rdp:
@@ -105,59 +119,57 @@ def account(mechanisms: Sequence[Mechanism], delta: float, accountant: str) -> G
     return Guarantee(by_rdp, delta, "rdp")
 
 
-def pooled(mechanisms: Iterable[Mechanism], name: str) -> list[Mechanism]:
-    """The same composition, as one mechanism for each sampling rate and σ."""
+def pooled(events: Iterable[Event], name: str) -> list[Event]:
+    """The same composition, as one event for each sampling rate and σ."""
     steps: collections.Counter[tuple[float, float]] = collections.Counter()
-    for each in mechanisms:
+    for each in events:
         steps[each.sampling_rate, each.noise_multiplier] += each.steps
-    return [Mechanism(name, *kind, count) for kind, count in sorted(steps.items())]
+    return [Event(name, *kind, count) for kind, count in sorted(steps.items())]
 
 
-def grid_is_sound(mechanisms: Sequence[Mechanism], delta: float) -> bool:
+def grid_is_sound(events: Sequence[Event], delta: float) -> bool:
     """Whether `loss_distribution` can be trusted down to this δ."""
-    steps = sum(each.steps for each in mechanisms)
+    steps = sum(each.steps for each in events)
     return delta >= max(_SMALLEST_PLD_DELTA, steps * _SMALLEST_PLD_DELTA_PER_STEP)
 
 
-def _pld_epsilon(mechanisms: Sequence[Mechanism], delta: float, by_rdp: float) -> float:
+def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
     """Infinite where there is no sound figure."""
     if by_rdp > _LARGEST_PLD_EPSILON:
         return math.inf
     by_grid = math.inf
-    if grid_is_sound(mechanisms, delta):
-        by_grid = float(loss_distribution(mechanisms, by_rdp).get_epsilon_for_delta(delta))
-    if any(each.sampling_rate < 1 for each in mechanisms):
+    if grid_is_sound(events, delta):
+        by_grid = float(loss_distribution(events, by_rdp).get_epsilon_for_delta(delta))
+    if any(each.sampling_rate < 1 for each in events):
         return by_grid
     # With no sampling they are one Gaussian mechanism, whose privacy loss has a closed form. The
     # factor covers that form's rounding. The grid's figure stands where it is sound, so that
     # stored statements still work out.
-    sigma = sum(each.steps / each.noise_multiplier**2 for each in mechanisms) ** -0.5
+    sigma = sum(each.steps / each.noise_multiplier**2 for each in events) ** -0.5
     exact = float(dp_accounting.get_epsilon_gaussian(sigma, delta, tol=1e-18)) * (1 + 1e-6)
     return by_grid if exact <= by_grid < math.inf else exact
 
 
-def loss_distribution(
-    mechanisms: Sequence[Mechanism], rough_epsilon: float
-) -> pld.PrivacyLossDistribution:
+def loss_distribution(events: Sequence[Event], rough_epsilon: float) -> pld.PrivacyLossDistribution:
     """The composed privacy loss, rounded pessimistically to a grid that suits its size."""
-    span = max(rough_epsilon, *map(_largest_loss_of_one_step, mechanisms))
+    span = max(rough_epsilon, *map(_largest_loss_of_one_step, events))
     # A power of two, so that nearby questions share one cached step.
     spacing = 2.0 ** math.ceil(math.log2(max(span / _GRID_POINTS, 1e-9)))
     composed = [
         _pld_of_one_step(each.sampling_rate, each.noise_multiplier, spacing).self_compose(
             each.steps
         )
-        for each in mechanisms
+        for each in events
     ]
     return functools.reduce(lambda first, second: first.compose(second), composed)
 
 
-def _largest_loss_of_one_step(mechanism: Mechanism) -> float:
-    sigma = mechanism.noise_multiplier
+def _largest_loss_of_one_step(event: Event) -> float:
+    sigma = event.noise_multiplier
     ten_deviations_out = (1 + 20 * sigma) / (2 * sigma**2)
-    if mechanism.sampling_rate == 1 or ten_deviations_out > 500:
+    if event.sampling_rate == 1 or ten_deviations_out > 500:
         return ten_deviations_out
-    return math.log1p(mechanism.sampling_rate * math.expm1(ten_deviations_out))
+    return math.log1p(event.sampling_rate * math.expm1(ten_deviations_out))
 
 
 @functools.lru_cache(maxsize=32)
@@ -167,10 +179,9 @@ def _pld_of_one_step(rate: float, sigma: float, spacing: float) -> pld.PrivacyLo
     )
 
 
-def _rdp_epsilon(mechanisms: Sequence[Mechanism], delta: float) -> float:
+def _rdp_epsilon(events: Sequence[Event], delta: float) -> float:
     total = sum(
-        each.steps * _rdp_of_one_step(each.sampling_rate, each.noise_multiplier)
-        for each in mechanisms
+        each.steps * _rdp_of_one_step(each.sampling_rate, each.noise_multiplier) for each in events
     )
     return float(rdp.compute_epsilon(rdp.DEFAULT_RDP_ORDERS, total, delta)[0])
 
@@ -178,12 +189,23 @@ def _rdp_epsilon(mechanisms: Sequence[Mechanism], delta: float) -> float:
 @functools.lru_cache(maxsize=256)
 def _rdp_of_one_step(rate: float, sigma: float) -> np.ndarray:
     accountant = rdp.RdpAccountant(rdp.DEFAULT_RDP_ORDERS)
-    accountant.compose(
-        dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(sigma))
-    )
+    with _without_convergence_warnings():
+        accountant.compose(
+            dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(sigma))
+        )
     # Rounding can make a tiny divergence zero or negative, which would read as ε = 0.
     return np.maximum(accountant.rdp, 1e-15)
 
 
-# An order whose series does not converge is left out, which is safe, but is logged every time.
-logging.getLogger("absl").addFilter(lambda record: "failed to converge" not in str(record.msg))
+@contextlib.contextmanager
+def _without_convergence_warnings() -> Iterator[None]:
+    """An order whose series does not converge is left out, which is safe, but is logged."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return "failed to converge" not in str(record.msg)
+
+    logging.getLogger("absl").addFilter(is_news)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_news)

@@ -1,11 +1,23 @@
-"""Bounding what one record can add to the sum."""
+"""Bounding what one record can add to the sum: a rule shapes its gradient, and a bound follows."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
 Weights = dict[str, jax.Array]
+# From one record's gradient and the clip norm C to the gradient to use, which should have a norm of
+# at most C. A rule needs no trust, since `clipped_sum` bounds whatever it returns.
+Rule = Callable[[Weights, float], Weights]
+
+
+def flat(gradient: Weights, clip_norm: float) -> Weights:
+    """The usual rule, which scales all layers alike. That is just what the bound itself does."""
+    return gradient
+
+
+RULES: dict[str, Rule] = {"flat": flat}
 
 
 def clipped_sum(

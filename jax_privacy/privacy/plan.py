@@ -5,11 +5,32 @@ import functools
 import numbers
 from typing import Any
 
+import numpy as np
+
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import Guarantee, Mechanism, account, check_accounting
+from jax_privacy.privacy.accounting import (
+    Event,
+    Guarantee,
+    GuaranteeJson,
+    account,
+    check_accounting,
+)
+from jax_privacy.privacy.mechanisms import Mechanism, PoissonGaussian
+from jax_privacy.privacy.secret import Secret
 
 # Within this range, what float32 loses in squaring a gradient is far below the clip norm.
 _CLIP_NORM_RANGE = (1e-9, 1e9)
+
+
+class PlanJson(GuaranteeJson):
+    noise_multiplier: float
+    clip_norm: float | None
+    steps: int
+    batch_size: int
+    num_examples: int
+    sampling_rate: float
+    # The fields of each of `Plan.others`.
+    other_mechanisms: list[dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,7 +38,7 @@ class Plan:
     """A whole training run, as the accountant sees it. An invalid plan cannot be made.
 
     Training by it is (ε, δ)-differentially private for adding or removing one record, with N
-    public. `others` are the further mechanisms that the result depends on; ε covers them too.
+    public. `others` are the further releases that the result depends on; ε covers them too.
     """
 
     num_examples: int
@@ -27,7 +48,8 @@ class Plan:
     clip_norm: float | None
     delta: float
     accountant: str = "pld"
-    others: tuple[Mechanism, ...] = ()
+    others: tuple[Event, ...] = ()
+    mechanism: Mechanism = dataclasses.field(default_factory=PoissonGaussian)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.num_examples, numbers.Integral) and self.num_examples >= 1):
@@ -48,7 +70,7 @@ class Plan:
             raise UserError(
                 f"privacy.clip_norm is {self.clip_norm}. It must lie between {low:g} and {high:g}."
             )
-        self._training(self.steps)  # Checks σ and the steps.
+        self.mechanism.events(self, self.steps)  # Checks σ and the steps.
         check_accounting(self.delta, self.accountant)
 
     @property
@@ -56,8 +78,13 @@ class Plan:
         return self.batch_size / self.num_examples
 
     @property
-    def mechanisms(self) -> tuple[Mechanism, ...]:
-        return (*self.others, self._training(self.steps))
+    def events(self) -> tuple[Event, ...]:
+        return (*self.others, *self.mechanism.events(self, self.steps))
+
+    @property
+    def mechanisms(self) -> tuple[Event, ...]:
+        """The name under which programs that call `jax_privacy.plan` know `events`."""
+        return self.events
 
     @functools.cached_property
     def guarantee(self) -> Guarantee:
@@ -68,14 +95,23 @@ class Plan:
         return self.guarantee.epsilon
 
     def guarantee_after(self, steps: int) -> Guarantee:
-        return account([*self.others, self._training(steps)], self.delta, self.accountant)
+        events = [*self.others, *self.mechanism.events(self, steps)]
+        return account(events, self.delta, self.accountant)
+
+    def sample(self, secret: Secret, step: int, records: int) -> np.ndarray:
+        self.require_step(step)
+        return self.mechanism.sample(self, secret, step, records)
+
+    def noise(self, secret: Secret, step: int, size: int) -> np.ndarray:
+        self.require_step(step)
+        return self.mechanism.noise(self, secret, step, size)
 
     def require_step(self, step: int) -> None:
         """Randomness exists only for the updates that were paid for, numbered from 0."""
         if not 0 <= step < self.steps:
             raise IndexError(f"Update {step} lies outside the plan of {self.steps} updates.")
 
-    def as_json(self) -> dict[str, Any]:
+    def as_json(self) -> PlanJson:
         return {
             **self.guarantee.as_json(),
             "noise_multiplier": self.noise_multiplier,
@@ -88,10 +124,14 @@ class Plan:
         }
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Plan":
-        own = {field.name for field in dataclasses.fields(cls)} - {"others"}
-        others = tuple(Mechanism(**other) for other in record["other_mechanisms"])
-        return cls(**{name: record[name] for name in own}, others=others)
-
-    def _training(self, steps: int) -> Mechanism:
-        return Mechanism("training", self.sampling_rate, self.noise_multiplier, steps)
+    def from_json(cls, record: PlanJson) -> "Plan":
+        return cls(
+            record["num_examples"],
+            record["batch_size"],
+            record["steps"],
+            record["noise_multiplier"],
+            record["clip_norm"],
+            record["delta"],
+            record["accountant"],
+            tuple(Event(**other) for other in record["other_mechanisms"]),
+        )

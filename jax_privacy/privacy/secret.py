@@ -34,3 +34,8 @@ class Secret:
         """A ChaCha20 stream that tells nothing of those of other purposes and steps."""
         key = hmac.digest(self.key, f"{purpose}/{step}".encode(), "sha256")
         return np.random.Generator(randomgen.ChaCha(key=int.from_bytes(key, "little"), rounds=20))
+
+    def record_keys(self, step: int, indices: np.ndarray) -> np.ndarray:
+        """64 bits for each record's views and dropout, the same whoever else is in the batch."""
+        shape = (indices.max(initial=0) + 1, 2)
+        return self.generator("views", step).integers(2**32, size=shape, dtype=np.uint32)[indices]

@@ -4,16 +4,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jax_privacy.privacy.accounting import Mechanism
+from jax_privacy.privacy.accounting import Event
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 
 NAME = "feature statistics"
 
 
-def mechanism(noise_multiplier: float, count: int) -> Mechanism:
+def event(noise_multiplier: float, count: int) -> Event:
     """`count` noisy sums over all the records."""
-    return Mechanism(NAME, 1.0, noise_multiplier, count)
+    return Event(NAME, 1.0, noise_multiplier, count)
 
 
 def private_mean(
@@ -22,7 +22,7 @@ def private_mean(
     """The mean of the records' vectors, which come as the rows of `blocks`.
 
     Each is cut to length `bound`, and one that is not finite adds nothing. The plan must list
-    this `step` of the mechanism; its last entry of that name is this run's own.
+    this `step` of the event; its last entry of that name is this run's own.
     """
     paid = next((each for each in reversed(plan.others) if each.name == NAME), None)
     if paid is None or not 0 <= step < paid.steps:

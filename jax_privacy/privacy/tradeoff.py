@@ -13,11 +13,11 @@ def best_true_positive_rates(plan: Plan, false_positive_rates: np.ndarray) -> np
 
     The plan is (ε, δ(ε))-private at every ε at once, and each such pair bounds a test's power.
     """
-    guarantee = accounting.account(plan.mechanisms, plan.delta, "pld")
+    guarantee = accounting.account(plan.events, plan.delta, "pld")
     if guarantee.epsilon > 500:
         return np.ones_like(false_positive_rates)
     epsilons, deltas = np.array([guarantee.epsilon]), np.array([guarantee.delta])
-    used = [mechanism for mechanism in plan.mechanisms if mechanism.steps]
+    used = [event for event in plan.events if event.steps]
     if used and guarantee.accountant == "pld" and accounting.grid_is_sound(used, plan.delta):
         epsilons = np.linspace(0, guarantee.epsilon, 200)
         losses = accounting.loss_distribution(used, guarantee.epsilon)

@@ -6,7 +6,6 @@ from typing import Any
 
 from jax_privacy.privacy.accounting import ACCOUNTANTS, Guarantee
 from jax_privacy.privacy.tradeoff import as_percent
-from jax_privacy.release.statement import guarantee_in
 
 Items = list[tuple[str, str]]
 # A heading, its paragraphs, and its list of named or plain items.
@@ -17,7 +16,7 @@ _MARKUP = re.compile(r"[\\*`\[\]~&$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def sections(facts: dict[str, Any]) -> list[Section]:
-    guarantee = guarantee_in(facts)
+    guarantee = Guarantee.from_json(facts)
     found: list[Section] = []
     if not facts["releasable"]:
         found.append(("Do not release this model", [], _plain(facts["not_releasable_because"])))
@@ -40,7 +39,7 @@ def sections(facts: dict[str, Any]) -> list[Section]:
 
 
 def as_markdown(facts: dict[str, Any]) -> str:
-    claim = str(guarantee_in(facts))
+    claim = str(Guarantee.from_json(facts))
     blocks = ["# Privacy statement"]
     for heading, paragraphs, items in sections(facts):
         blocks.append(f"## {heading}")
@@ -51,7 +50,7 @@ def as_markdown(facts: dict[str, Any]) -> str:
 
 def passages_of_format_1(facts: dict[str, Any]) -> list[str]:
     """Where the privacy.md of a format 1 release repeats its privacy.json."""
-    guarantee, column = guarantee_in(facts), facts["group_column"]
+    guarantee, column = Guarantee.from_json(facts), facts["group_column"]
     items = _plain([*facts["not_releasable_because"], *facts["not_covered"]])
     items += _settings(facts) + _provenance(facts)
     passages = [f"over up to {facts['images_per_group']} of its images"] if column else []
@@ -151,7 +150,7 @@ def _true_positive_rates(facts: dict[str, Any]) -> Items:
 def _sweep(sweep: dict[str, Any]) -> Section:
     paragraphs = [
         f"This run is one of {sweep['runs']:,} that a sweep had planned or begun when this was "
-        f"written. Together they spend at most {guarantee_in(sweep)}. That is the figure to quote "
+        f"written. Together they spend at most {Guarantee.from_json(sweep)}. That is the figure to quote "
         "if this model was picked by comparing them, or if their results are shown. It does not "
         "cover a record that is evaluation data in any of them, as in cross-validation."
     ]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jax_privacy.privacy import accounting, tradeoff
-from jax_privacy.privacy.accounting import Guarantee, Mechanism
+from jax_privacy.privacy.accounting import Event
 from jax_privacy.privacy.plan import Plan
 
 FALSE_POSITIVE_RATES = (0.001, 0.01, 0.1)
@@ -34,14 +34,14 @@ class Sweep:
     """
 
     runs: int
-    others: tuple[Mechanism, ...]
+    others: tuple[Event, ...]
     # Some of the rest counted N, which their sampling rates give away.
     counts_records: bool
     # Some of the rest are seeded, are TAN trials, or mean something else by a record.
     has_other_guarantees: bool
 
     def as_json(self, plan: Plan) -> dict[str, Any]:
-        everything = accounting.pooled([*self.others, *plan.mechanisms], "the sweep")
+        everything = accounting.pooled([*self.others, *plan.events], "the sweep")
         return {
             **accounting.account(everything, plan.delta, "pld").as_json(),
             "runs": self.runs,
@@ -54,7 +54,7 @@ class Sweep:
     def from_json(cls, record: dict[str, Any]) -> "Sweep":
         return cls(
             int(record["runs"]),
-            tuple(Mechanism(**each) for each in record["other_mechanisms"]),
+            tuple(Event(**each) for each in record["other_mechanisms"]),
             bool(record["counts_records"]),
             bool(record["has_other_guarantees"]),
         )
@@ -123,7 +123,7 @@ def facts(plan: Plan, circumstances: Circumstances) -> dict[str, Any]:
         "num_examples_source": "declared" if circumstances.size_is_declared else "counted",
         "classes_source": "declared" if circumstances.classes_are_declared else "counted",
         "neighbours": "add or remove one record",
-        "sampling": "poisson",
+        "sampling": plan.mechanism.name,
         "randomness": "privacy.seed" if circumstances.seeded else "operating system",
         "data": circumstances.data,
         "data_is_public": circumstances.data_is_public,
@@ -133,11 +133,6 @@ def facts(plan: Plan, circumstances: Circumstances) -> dict[str, Any]:
         "not_covered": _not_covered(circumstances),
         "versions": circumstances.versions,
     }
-
-
-def guarantee_in(record: dict[str, Any]) -> Guarantee:
-    epsilon = math.inf if record["epsilon"] is None else record["epsilon"]
-    return Guarantee(epsilon, record["delta"], record["accountant"])
 
 
 def _not_covered(circumstances: Circumstances) -> list[str]:
@@ -159,8 +154,7 @@ def _not_covered(circumstances: Circumstances) -> list[str]:
 def _derived(plan: Plan) -> dict[str, Any]:
     rates = tradeoff.best_true_positive_rates(plan, np.array(FALSE_POSITIVE_RATES))
     by_name = {
-        name: accounting.account(plan.mechanisms, plan.delta, name)
-        for name in accounting.ACCOUNTANTS
+        name: accounting.account(plan.events, plan.delta, name) for name in accounting.ACCOUNTANTS
     }
     return {
         # Null where an accountant has no figure of its own.

@@ -74,7 +74,7 @@ def guarantee(release: Release) -> Guarantee:
     stated = release.statement()
     plan = Plan.from_json(stated)
     is_unsound = "epsilon" in _unsound_figures(stated, plan, release.version)
-    return plan.guarantee if is_unsound else statement.guarantee_in(stated)
+    return plan.guarantee if is_unsound else Guarantee.from_json(stated)
 
 
 @contextlib.contextmanager
@@ -108,9 +108,9 @@ def _wrong_claims(stated: dict[str, Any], plan: Plan, version: int) -> list[str]
 
 def _unsound_figures(stated: dict[str, Any], plan: Plan, version: int) -> list[str]:
     """Format 1 used the PLD's grid at a δ too small for it. A closed form can still check an ε."""
-    if version > 1 or grid_is_sound(plan.mechanisms, plan.delta) or stated["epsilon_pld"] is None:
+    if version > 1 or grid_is_sound(plan.events, plan.delta) or stated["epsilon_pld"] is None:
         return []
-    has_closed_form = all(each.sampling_rate == 1 for each in plan.mechanisms)
+    has_closed_form = all(each.sampling_rate == 1 for each in plan.events)
     is_headline = stated["accountant"] == "pld" and not has_closed_form
     return ["epsilon_pld", "best_true_positive_rates", *["epsilon", "accountant"] * is_headline]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from jax_privacy.privacy.accounting import Guarantee, Mechanism, account, pooled
+from jax_privacy.privacy.accounting import Event, Guarantee, account, pooled
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release.statement import Sweep
 from jax_privacy.sweeps.survey import Survey
@@ -82,16 +82,16 @@ def around(name: str, runs: Runs) -> Sweep:
     )
     return Sweep(
         runs=1 + len(alike),
-        others=tuple(_mechanisms(alike)),
+        others=tuple(_events(alike)),
         counts_records=any(each.get("counts_records", True) for each in alike),
         has_other_guarantees=len(alike) < len(others) or any(differs),
     )
 
 
-def _mechanisms(runs: list[dict[str, Any]]) -> list[Mechanism]:
+def _events(runs: list[dict[str, Any]]) -> list[Event]:
     plans = (Plan.from_json(each["plan"]) for each in runs)
-    return pooled((one for plan in plans for one in plan.mechanisms), "the sweep")
+    return pooled((one for plan in plans for one in plan.events), "the sweep")
 
 
 def _composed(runs: list[dict[str, Any]]) -> Guarantee:
-    return account(_mechanisms(runs), min(each["plan"]["delta"] for each in runs), "pld")
+    return account(_events(runs), min(each["plan"]["delta"] for each in runs), "pld")

@@ -12,7 +12,7 @@ from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import contents, statement
-from jax_privacy.release.statement import Circumstances, Sweep, guarantee_in
+from jax_privacy.release.statement import Circumstances, Sweep
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.sweeps import budget
 from jax_privacy.sweeps.job import failure_mark, note_start, start_mark
@@ -123,7 +123,7 @@ def read(folder: Path) -> SweepResult:
     def outcome(row: dict[str, Any]) -> RowResult:
         names = row["runs"]
         scores = [finished[name]["accuracy"] for name in names if name in finished]
-        guarantees = [guarantee_in(runs[name]["plan"]) for name in names]
+        guarantees = [Guarantee.from_json(runs[name]["plan"]) for name in names]
         return RowResult(
             label=row["label"],
             guarantee=max(guarantees, key=lambda each: each.epsilon),

@@ -7,7 +7,6 @@ import numpy as np
 from jax_privacy.data.records import Records
 from jax_privacy.models.networks.scattering_nets import STATISTICS
 from jax_privacy.privacy.plan import Plan
-from jax_privacy.privacy.sampling import record_keys
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.privacy.statistics import private_mean
 
@@ -20,7 +19,7 @@ _SMALLEST_VARIANCE = 0.02
 def measure(kind: str, records: Records, plan: Plan, secret: Secret) -> dict[str, np.ndarray]:
     """'mean' centres every feature. 'channel' gives each channel mean 0 and variance 1."""
     shape = records.shapes.inputs.shape[2:]
-    keys = record_keys(secret, -1, np.arange(len(records)))
+    keys = secret.record_keys(-1, np.arange(len(records)))
 
     def vectors(summary: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
         for start in range(0, len(records), _BLOCK):

@@ -6,7 +6,6 @@ from concurrent.futures import Future
 import jax
 import numpy as np
 
-from jax_privacy.privacy.noise import gaussian_noise
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime import devices
@@ -34,7 +33,7 @@ class NoiseSupply:
         for each in range(step, min(step + 1 + self._ahead, self._plan.steps)):
             if each not in self._started:
                 self._started[each] = self._threads.submit(
-                    gaussian_noise, self._plan, self._secret, each, self._size
+                    self._plan.noise, self._secret, each, self._size
                 )
         noise = self._started.pop(step)
         return self._threads.submit(lambda: to.replicate(noise.result()))

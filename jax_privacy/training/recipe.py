@@ -10,11 +10,14 @@ import optax
 
 from jax_privacy.data.records import Batch
 from jax_privacy.models.model import Weights
+from jax_privacy.privacy import clipping
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.training.objective import Objective
 
 
 class State(NamedTuple):
+    """`weights` and their moving `average` are the trainable ones; `step` counts updates done."""
+
     step: Any
     weights: Weights
     average: Weights
@@ -32,7 +35,7 @@ class State(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """All that decides what an update computes. `record` gives the shapes of one."""
+    """All that decides what an update computes. `record` has the shapes of a single record."""
 
     plan: Plan
     objective: Objective
@@ -40,6 +43,7 @@ class Recipe:
     ema_decay: float
     trainable: frozenset[str]
     record: Batch
+    clipping_rule: clipping.Rule = clipping.flat
 
     @property
     def views_per_record(self) -> int:

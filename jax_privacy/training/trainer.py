@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 from collections.abc import Callable, Iterator
 
 import jax
@@ -13,12 +12,13 @@ from jax_privacy.data.records import Batch, Records
 from jax_privacy.errors import RunError
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime import hosts
+from jax_privacy.training import batches
 from jax_privacy.training.noise_supply import NoiseSupply
 from jax_privacy.training.recipe import State
-from jax_privacy.training.updater import Total, Updater, draw
+from jax_privacy.training.updater import Total, Updater
 
 _CALLS_READ_AHEAD = 3
-# Those read ahead, one being read, and those queued on the device.
+# The calls' inputs: those read ahead, one being read, and those queued on the device.
 CALLS_IN_MEMORY = _CALLS_READ_AHEAD + 4
 
 
@@ -70,16 +70,18 @@ class Trainer:
 
     def _try_total_in_layout(self, progress: Callable[[float], None]) -> Total | None:
         if self._batches is None:
-            ahead = prefetch(self._read_from(self.step), _CALLS_READ_AHEAD)
+            ahead = prefetch(
+                batches.read_from(self.step, self.updater, self._records, self._secret),
+                _CALLS_READ_AHEAD,
+            )
             self._batches = self._reading.enter_context(ahead)
         calls = itertools.count(1)
-        share = (
-            self._rows_per_call * self.updater.devices.total / self.updater.recipe.plan.batch_size
-        )
+        per_call = self.updater.layout.records_per_call * self.updater.devices.total
+        share = per_call / self.updater.recipe.plan.batch_size
         total = None
         try:
-            batches = iter(self._batches.__next__, None)
-            total = self.updater.total(self.state, batches, lambda: progress(next(calls) * share))
+            inputs = iter(self._batches.__next__, None)
+            total = self.updater.total(self.state, inputs, lambda: progress(next(calls) * share))
         except BaseException as error:
             self._stop_reading()
             if not is_out_of_memory(error):
@@ -102,25 +104,6 @@ class Trainer:
     def _stop_reading(self) -> None:
         self._batches = None
         self._reading.close()
-
-    @property
-    def _rows_per_call(self) -> int:
-        return self.updater.layout.steps_per_call * self.updater.layout.per_device_batch_size
-
-    def _read_from(self, first_step: int) -> Iterator[Batch | None]:
-        """Each update's batches, on the devices, followed by None."""
-        plan, devices, rows = self.updater.recipe.plan, self.updater.devices, self._rows_per_call
-        shape = (self.updater.layout.steps_per_call, -1)
-        mine = range(jax.process_index() * devices.count, (jax.process_index() + 1) * devices.count)
-        for step in range(first_step, plan.steps):
-            indices, keys = draw(plan, self._secret, step, len(self._records))
-            for call in range(math.ceil(len(indices) / (rows * devices.total))):
-                # Dealt out like cards, so that the devices finish together.
-                start, stop = call * rows * devices.total, (call + 1) * rows * devices.total
-                hands = [slice(start + device, stop, devices.total) for device in mine]
-                read = [self._records.read(indices[hand], keys[hand], rows) for hand in hands]
-                yield devices.place(jax.tree.map(lambda x: x.reshape(shape + x.shape[1:]), read))
-            yield None
 
 
 def is_out_of_memory(error: BaseException) -> bool:

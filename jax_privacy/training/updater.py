@@ -14,7 +14,6 @@ from jax_privacy.data.records import Batch
 from jax_privacy.models.model import Weights
 from jax_privacy.privacy.clipping import clipped_sum
 from jax_privacy.privacy.plan import Plan
-from jax_privacy.privacy.sampling import poisson_sample, record_keys
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime.devices import AXIS, Devices, first_copy
 from jax_privacy.training.layout.layout import Layout
@@ -22,10 +21,10 @@ from jax_privacy.training.recipe import Recipe, State
 
 
 class Total(NamedTuple):
-    """What one device has summed so far. `tallies` are diagnostics, and are not private."""
+    """What one device has summed so far. `tallies` get no noise, so they must not be published."""
 
     gradient: Weights
-    tallies: Any
+    tallies: Any  # A float32 sum over the records for each of TALLIES.
 
 
 TALLIES = ("records", "loss", "gradient_norm", "clipped", "non_finite")
@@ -33,8 +32,8 @@ TALLIES = ("records", "loss", "gradient_norm", "clipped", "non_finite")
 
 def draw(plan: Plan, secret: Secret, step: int, records: int) -> tuple[np.ndarray, np.ndarray]:
     # 1. Each record joins the batch independently, with probability B/N.
-    indices = poisson_sample(plan, secret, step, records)
-    return indices, record_keys(secret, step, indices)
+    indices = plan.sample(secret, step, records)
+    return indices, secret.record_keys(step, indices)
 
 
 def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Total:
@@ -43,9 +42,11 @@ def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch
 
     # 2. A record's gradient is that of its loss, averaged over its views.
     losses, gradients = jax.vmap(jax.value_and_grad(loss), (None, 0))(state.weights, batch)
-    # 3. It is divided by max(C, its norm).
+    # 3. The clipping rule may reshape it. Whatever that gives is divided by max(C, its norm).
+    if (clip_norm := recipe.plan.clip_norm) is not None:
+        gradients = jax.vmap(lambda each: recipe.clipping_rule(each, clip_norm))(gradients)
     present = batch.shares[:, 0] > 0
-    clipped, norms = clipped_sum(gradients, present, recipe.plan.clip_norm)
+    clipped, norms = clipped_sum(gradients, present, clip_norm)
     # 4. These are summed in float32, over as many steps as it takes.
     return jax.tree.map(jnp.add, total, Total(clipped, _tally(recipe, present, losses, norms)))
 
@@ -57,6 +58,7 @@ def apply(recipe: Recipe, state: State, total: Total, noise: jax.Array) -> State
     # 6. Optax applies the result, and the average moves once.
     change, optimizer = recipe.optimizer.update(gradient, state.optimizer, state.weights)
     weights: Any = optax.apply_updates(state.weights, change)
+    # Early on the average follows faster, so that it soon forgets the starting weights.
     done = state.step.astype(jnp.float32)
     pull = jnp.maximum(1 - recipe.ema_decay, 9 / (10 + done))
     average = {name: old + pull * (weights[name] - old) for name, old in state.average.items()}

@@ -18,7 +18,8 @@ from PIL import Image
 RUN = """
 import json, sys, psutil, jax, protocol
 import jax_privacy.cli, jax_privacy.runs.running
-from jax_privacy.training import devices, trainer
+from jax_privacy.runtime import devices
+from jax_privacy.training import trainer
 devices.start()
 jax.devices()
 resident = lambda: psutil.Process().memory_info().rss / 2**20

@@ -6,7 +6,6 @@ import pytest
 from jax_privacy.auditing import bound
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
-from jax_privacy.training import noise_supply
 from tests.helpers import read_json, tiny_flags
 
 # The audit's config with few ordinary records and few updates. The canaries are as many.
@@ -39,8 +38,8 @@ def test_gradient_canaries_find_much_of_the_claim_and_no_more(command, tmp_path)
 
 
 def test_a_quarter_of_the_noise_is_caught(command, tmp_path, monkeypatch):
-    noise = noise_supply.gaussian_noise
-    monkeypatch.setattr(noise_supply, "gaussian_noise", lambda *arguments: noise(*arguments) / 4)
+    noise = Plan.noise
+    monkeypatch.setattr(Plan, "noise", lambda *arguments: noise(*arguments) / 4)
     outcome = command("audit", *QUICK, "--workdir=audit")
     assert outcome.status == 1
     assert "REFUTED" in outcome.out

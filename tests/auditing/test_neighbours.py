@@ -7,7 +7,7 @@ from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs.assembly import from_config
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runtime.devices import first_copy
-from jax_privacy.training import trainer
+from jax_privacy.training import batches, trainer
 from jax_privacy.training.layout import path_timing
 from tests import helpers
 from tests.backbones import save_dinov2, save_resnet
@@ -85,13 +85,13 @@ def test_one_record_moves_the_sum_by_at_most_one_and_changes_nothing_else(
         for image in range(3 if grouped else 1):
             helpers.save_image(tmp_path / f"{record}-{image}.png", 10 * record + image)
             rows.append(f"{record}-{image}.png,{label},p{record}\n")
-    draw = trainer.draw
+    draw = batches.draw
 
     def same_keys(count):
         """The records after the missing one move up, so each is handed its old key."""
         kept = np.array([0, 1, 2, 3] if count == 4 else [0, 2, 3])
         monkeypatch.setattr(
-            trainer, "draw", lambda p, s, step, _: (np.arange(count), draw(p, s, step, 4)[1][kept])
+            batches, "draw", lambda p, s, step, _: (np.arange(count), draw(p, s, step, 4)[1][kept])
         )
 
     with_it, public = summed(tmp_path, rows, changes, same_keys)

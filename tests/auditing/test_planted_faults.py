@@ -10,10 +10,10 @@ import pytest
 
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runtime.devices import AXIS
-from jax_privacy.training import noise_supply, updater
+from jax_privacy.training import updater
 from tests.training import test_mechanism as checks
 
-NOISE, SAMPLE, CLIP = noise_supply.gaussian_noise, updater.poisson_sample, updater.clipped_sum
+NOISE, SAMPLE, CLIP = Plan.noise, Plan.sample, updater.clipped_sum
 ACCUMULATE, APPLY, AFTER = updater.accumulate, updater.apply, Plan.guarantee_after
 
 
@@ -64,15 +64,13 @@ class Fault:
 
 NOISE_ON_FOUR_DEVICES = functools.partial(checks.test_noise_is_added_once_and_divided_by_b, 4, 1)
 FAULTS = {
-    "half the noise": Fault(
-        noise_supply, "gaussian_noise", lambda *a: NOISE(*a) / 2, NOISE_ON_FOUR_DEVICES
-    ),
+    "half the noise": Fault(Plan, "noise", lambda *a: NOISE(*a) / 2, NOISE_ON_FOUR_DEVICES),
     "noise averaged over devices": Fault(
         updater, "apply", noise_averaged_over_devices, NOISE_ON_FOUR_DEVICES
     ),
     "the same noise twice": Fault(
-        noise_supply,
-        "gaussian_noise",
+        Plan,
+        "noise",
         lambda plan, secret, step, size: NOISE(plan, secret, step // 2, size),
         checks.test_noise_is_uncorrelated_between_weights_updates_and_runs,
     ),
@@ -86,7 +84,7 @@ FAULTS = {
         updater, "apply", divided_by_the_drawn_size, checks.test_batches_are_poisson_samples
     ),
     "a record used twice": Fault(
-        updater, "poisson_sample", first_record_twice, checks.test_batches_are_poisson_samples
+        Plan, "sample", first_record_twice, checks.test_batches_are_poisson_samples
     ),
     "one layer not clipped": Fault(
         updater,
@@ -98,7 +96,7 @@ FAULTS = {
         updater, "clipped_sum", nan_passed_on, checks.test_records_that_are_not_finite_add_nothing
     ),
     "fixed-size batches": Fault(
-        updater, "poisson_sample", fixed_size_batches, checks.test_batches_are_poisson_samples
+        Plan, "sample", fixed_size_batches, checks.test_batches_are_poisson_samples
     ),
     "an accountant one update short": Fault(
         Plan,

@@ -18,7 +18,7 @@ from jax_privacy import UserError
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runtime.devices import first_copy
-from jax_privacy.training import trainer
+from jax_privacy.training import batches, trainer
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.updater import Updater
 from tests import helpers, own
@@ -81,7 +81,7 @@ def summed(records, model, grouped):
         key = model, recipe.record.inputs.shape
         updater = UPDATERS.setdefault(key, Updater(recipe, Layout(1, 3, "xla")))
         # Every record is drawn, and with one key, so that none depends on its place in the data.
-        patch.setattr(trainer, "draw", lambda *given: everyone(given[-1]))
+        patch.setattr(batches, "draw", lambda *given: everyone(given[-1]))
         start = recipe.initial_state(setup.initial_weights(recipe.plan, secret))
         with trainer.Trainer(updater, setup.records(), secret, start) as training:
             total = first_copy(training._try_total(lambda _: None).gradient)

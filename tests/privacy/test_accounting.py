@@ -10,7 +10,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import Guarantee, Mechanism, account, round_up
+from jax_privacy.privacy.accounting import Event, Guarantee, account, round_up
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
 
@@ -100,7 +100,7 @@ def test_epsilon_grows_with_updates_and_batches_and_falls_with_noise(plan, field
 
 @pytest.mark.parametrize("accountant", ["pld", "rdp"])
 def test_other_mechanisms_are_paid_for(accountant):
-    half = Mechanism("parent", 0.01, 1.0, 500)
+    half = Event("parent", 0.01, 1.0, 500)
     child = Plan(1000, 10, 500, 1.0, 1.0, 1e-5, accountant, others=(half,))
     assert child.epsilon == pytest.approx({"pld": 1.828, "rdp": 2.101}[accountant], abs=0.002)
     assert child.guarantee_after(0) == account([half], 1e-5, accountant)

@@ -2,9 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from jax_privacy.privacy.noise import gaussian_noise
 from jax_privacy.privacy.plan import Plan
-from jax_privacy.privacy.sampling import poisson_sample, record_keys
 from jax_privacy.privacy.secret import Secret
 
 SECRET = Secret(bytes(range(32)))
@@ -29,7 +27,7 @@ def test_secrets_are_fresh_and_never_shown():
 
 
 def test_noise_is_gaussian_and_finer_than_float32_sampling():
-    noise = gaussian_noise(PLAN, SECRET, 0, 2_000_000)
+    noise = PLAN.noise(SECRET, 0, 2_000_000)
     assert scipy.stats.kstest(noise[:200_000] / 3, "norm").pvalue > 0.001
     # 2²³ possible values would repeat in 11% of this many draws.
     assert len(np.unique(noise)) > 0.97 * noise.size
@@ -38,24 +36,24 @@ def test_noise_is_gaussian_and_finer_than_float32_sampling():
 def test_records_join_independently():
     joined = np.zeros((200, 1000))
     for step in range(200):
-        joined[step, poisson_sample(PLAN, SECRET, step, 1000)] = 1
+        joined[step, PLAN.sample(SECRET, step, 1000)] = 1
     assert joined.mean() == pytest.approx(0.1, abs=0.003)
     assert (joined[:, 1:] * joined[:, :-1]).mean() == pytest.approx(0.01, abs=0.001)
     assert (joined[1:] * joined[:-1]).mean() == pytest.approx(0.01, abs=0.001)
 
 
 def test_a_declared_count_fixes_the_rate_whatever_the_data_holds():
-    assert len(poisson_sample(PLAN, SECRET, 0, 100_000)) == pytest.approx(10_000, abs=400)
+    assert len(PLAN.sample(SECRET, 0, 100_000)) == pytest.approx(10_000, abs=400)
 
 
 def test_a_records_key_does_not_depend_on_the_rest_of_the_batch():
-    together = record_keys(SECRET, 3, np.array([2, 5, 900]))
-    assert (record_keys(SECRET, 3, np.array([5])) == together[1]).all()
-    assert len(np.unique([together, record_keys(SECRET, 4, np.array([2, 5, 900]))])) == 12
+    together = SECRET.record_keys(3, np.array([2, 5, 900]))
+    assert (SECRET.record_keys(3, np.array([5])) == together[1]).all()
+    assert len(np.unique([together, SECRET.record_keys(4, np.array([2, 5, 900]))])) == 12
 
 
 @pytest.mark.parametrize("step", [-1, 200])
-@pytest.mark.parametrize("draw", [poisson_sample, gaussian_noise])
+@pytest.mark.parametrize("draw", [Plan.sample, Plan.noise])
 def test_there_is_no_randomness_outside_the_plan(draw, step):
     with pytest.raises(IndexError):
         draw(PLAN, SECRET, step, 10)

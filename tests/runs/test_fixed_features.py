@@ -61,7 +61,7 @@ def test_statistics_are_paid_for_released_and_never_trained(kind, sums, tmp_path
     }
     config = tiny_config({**SCATTERING, **changes, "privacy.seed": 0})
     result = jax_privacy.train(config, tmp_path)
-    paid = Plan(64, 32, 4, 1.0, 1.0, 1e-5, "rdp", (statistics.mechanism(2.0, sums),))
+    paid = Plan(64, 32, 4, 1.0, 1.0, 1e-5, "rdp", (statistics.event(2.0, sums),))
     assert result["epsilon"] == paid.epsilon > Plan(64, 32, 4, 1.0, 1.0, 1e-5, "rdp").epsilon
     measured = Setup(config, tmp_path / "private/features").initial_weights(
         paid, Secret.from_seed(0)
@@ -83,7 +83,7 @@ def test_statistics_need_the_cache(tmp_path):
 
 
 def test_a_private_mean_is_bounded_noisy_and_within_the_plan():
-    plan = Plan(10, 1, 1, 1.0, 1.0, 1e-5, "rdp", (statistics.mechanism(3.0, 2),))
+    plan = Plan(10, 1, 1, 1.0, 1.0, 1e-5, "rdp", (statistics.event(3.0, 2),))
 
     def mean(rows, step=0):
         return statistics.private_mean([rows[:2], rows[2:]], 5.0, plan, Secret.from_seed(0), step)
@@ -100,7 +100,7 @@ def test_a_private_mean_is_bounded_noisy_and_within_the_plan():
 
 def test_channel_statistics_standardise_and_count_a_group_once():
     features = np.random.default_rng(0).normal([0.5, -1], [1, 0.5], (3000, 1, 2, 2, 2)).astype("f")
-    plan = Plan(3000, 1, 1, 1.0, 1.0, 1e-5, "rdp", (statistics.mechanism(0.01, 2),))
+    plan = Plan(3000, 1, 1, 1.0, 1.0, 1e-5, "rdp", (statistics.event(0.01, 2),))
     mean, scale = feature_statistics.measure(
         "channel", toys.records_of(features), plan, Secret.fresh()
     ).values()

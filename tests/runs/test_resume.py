@@ -9,9 +9,10 @@ import pytest
 
 import jax_privacy
 from jax_privacy import RunError, UserError
+from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs.folder.checkpoint import Checkpoints
 from jax_privacy.runs.folder.run_folder import RunFolder
-from jax_privacy.training import noise_supply, trainer
+from jax_privacy.training import trainer
 from tests import helpers
 from tests.helpers import crash_after, read_json, read_lines, saved_steps, tiny_config, tiny_flags
 
@@ -100,13 +101,13 @@ def test_killed_and_stopped_again_and_again_it_ends_bit_identical(tmp_path):
 
 
 def test_after_a_restart_the_noise_is_that_of_the_next_update(tmp_path, monkeypatch):
-    drawn, draw = [], noise_supply.gaussian_noise
+    drawn, draw = [], Plan.noise
 
     def watched(plan, secret, step, size):
         drawn.append((secret.key, step))
         return draw(plan, secret, step, size)
 
-    monkeypatch.setattr(noise_supply, "gaussian_noise", watched)
+    monkeypatch.setattr(Plan, "noise", watched)
     crash_after(4, tiny_config(SHORT), tmp_path)
     secret = (tmp_path / "private" / "secret").read_bytes()
     assert (tmp_path / "private" / "secret").stat().st_mode & 0o777 == 0o600

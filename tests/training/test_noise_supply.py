@@ -5,13 +5,13 @@ import threading
 import numpy as np
 import pytest
 
-from jax_privacy.privacy.noise import gaussian_noise
+from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime import devices
-from jax_privacy.training import noise_supply
 from tests.toys import noisy_sums, toy
 
 STEPS, SIZE = 7, 1000
+NOISE = Plan.noise
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def trainer(monkeypatch):
 
 def own_noise(trainer):
     plan = trainer.updater.recipe.plan
-    return [gaussian_noise(plan, Secret.from_seed(0), step, SIZE) for step in range(STEPS)]
+    return [NOISE(plan, Secret.from_seed(0), step, SIZE) for step in range(STEPS)]
 
 
 def test_each_update_gets_its_own_noise_which_is_drawn_once(trainer, monkeypatch):
@@ -32,9 +32,9 @@ def test_each_update_gets_its_own_noise_which_is_drawn_once(trainer, monkeypatch
 
     def noting(plan, secret, step, size):
         drawn.append(step)
-        return gaussian_noise(plan, secret, step, size)
+        return NOISE(plan, secret, step, size)
 
-    monkeypatch.setattr(noise_supply, "gaussian_noise", noting)
+    monkeypatch.setattr(Plan, "noise", noting)
     np.testing.assert_allclose(noisy_sums(trainer), own_noise(trainer), atol=1e-4)
     assert sorted(drawn) == list(range(STEPS))
 
@@ -45,9 +45,9 @@ def test_later_updates_noise_is_made_at_the_same_time(trainer, monkeypatch):
     def meeting(plan, secret, step, size):
         together.wait()
         met.append(step)
-        return gaussian_noise(plan, secret, step, size)
+        return NOISE(plan, secret, step, size)
 
-    monkeypatch.setattr(noise_supply, "gaussian_noise", meeting)
+    monkeypatch.setattr(Plan, "noise", meeting)
     with trainer:
         trainer.update()
     assert sorted(met) == [0, 1, 2, 3]

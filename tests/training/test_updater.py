@@ -16,7 +16,6 @@ from jax_privacy.models.model import Mode, Model
 from jax_privacy.models.networks.cnn import TanhCNN
 from jax_privacy.models.networks.wide_resnet import WideResNet
 from jax_privacy.privacy.plan import Plan
-from jax_privacy.privacy.sampling import poisson_sample
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training.layout.layout import Layout
@@ -80,7 +79,7 @@ def test_mode_none_is_plain_optax():
     weights = model.initial_weights(0)
     state = optimizer.init(weights)
     for step in range(plan.steps):
-        drawn = np.isin(np.arange(24), poisson_sample(plan, Secret.from_seed(0), step, 24))
+        drawn = np.isin(np.arange(24), plan.sample(Secret.from_seed(0), step, 24))
         change, state = optimizer.update(gradient(weights, drawn), state)
         weights = optax.apply_updates(weights, change)
     assert_allclose(toys.weights_of(trainer), flat(weights), atol=2e-6)

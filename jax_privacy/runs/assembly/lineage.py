@@ -14,7 +14,7 @@ from jax_privacy.data import dataset
 from jax_privacy.data.dataset import Loader
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError, listing
-from jax_privacy.privacy.accounting import Mechanism
+from jax_privacy.privacy.accounting import Event
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import verification
 from jax_privacy.release.contents import Release
@@ -26,7 +26,7 @@ _PARENT = "parent model's "
 _NONE = np.zeros(0, "S16")
 
 
-def inherited_mechanisms(config: ConfigDict) -> tuple[Mechanism, ...]:
+def inherited_events(config: ConfigDict) -> tuple[Event, ...]:
     """A parent may have seen the same records, so all that it spent is spent again here."""
     parent = _parent(config)
     if parent is None:
@@ -52,12 +52,12 @@ def inherited_mechanisms(config: ConfigDict) -> tuple[Mechanism, ...]:
             f"{config.data.group_column or 'image'}. They cannot be added; make data.group_column "
             "the same."
         )
-    return tuple(dataclasses.replace(each, name=_PARENT + each.name) for each in plan.mechanisms)
+    return tuple(dataclasses.replace(each, name=_PARENT + each.name) for each in plan.events)
 
 
 def inherited_caveats(config: ConfigDict) -> list[str]:
     parent = _parent(config)
-    if parent is None or not inherited_mechanisms(config):
+    if parent is None or not inherited_events(config):
         return []
     reasons = parent.statement()["not_releasable_because"]
     return [f"Its parent model is not releasable. {reason}" for reason in reasons]

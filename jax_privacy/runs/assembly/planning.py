@@ -10,7 +10,7 @@ from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
 from jax_privacy.privacy import statistics
-from jax_privacy.privacy.accounting import NOISE_RANGE, Mechanism
+from jax_privacy.privacy.accounting import NOISE_RANGE, Event
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
 from jax_privacy.runs.assembly import lineage
@@ -51,7 +51,7 @@ def solved_plan(config: ConfigDict, records: int) -> Plan:
         clip_norm=None if privacy.mode == "none" else privacy.clip_norm,
         delta=privacy.delta,
         accountant=privacy.accountant,
-        others=_other_mechanisms(config),
+        others=_other_events(config),
         **values,
     )
     if solving and (found.steps or privacy.solve_for == "steps"):
@@ -99,13 +99,13 @@ def takes_statistics(config: ConfigDict) -> bool:
     return is_new and model.feature_statistics != "none"
 
 
-def _other_mechanisms(config: ConfigDict) -> tuple[Mechanism, ...]:
-    inherited = lineage.inherited_mechanisms(config)
+def _other_events(config: ConfigDict) -> tuple[Event, ...]:
+    inherited = lineage.inherited_events(config)
     if not takes_statistics(config):
         return inherited
     noise = config.privacy.statistics_noise_multiplier if config.privacy.mode == "private" else 0.0
     count = feature_statistics.SUMS[config.model.feature_statistics]
-    return (*inherited, statistics.mechanism(noise, count))
+    return (*inherited, statistics.event(noise, count))
 
 
 def _scaled_down(reference: Plan, batch_size: int) -> Plan:

@@ -10,9 +10,9 @@ from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.model import Model
 from jax_privacy.models.networks import dinov2
 from jax_privacy.models.pretrained import Pretrained
+from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.release.contents import Release
-from jax_privacy.release.statement import guarantee_in
 
 OWN_RELEASE = "a jax-privacy release"
 
@@ -26,7 +26,7 @@ def load(config: ConfigDict) -> Pretrained | None:
     blueprint = Blueprint.of_release(parent, config)
     inputs = blueprint.preprocessing
     return Pretrained(
-        f"{OWN_RELEASE} with {guarantee_in(parent.statement())}",
+        f"{OWN_RELEASE} with {Guarantee.from_json(parent.statement())}",
         blueprint.architecture,
         parent.weights(),
         (inputs.mean, inputs.std),

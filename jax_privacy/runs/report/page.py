@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.release import prose
-from jax_privacy.release.statement import guarantee_in
 from jax_privacy.training.evaluation import Scores
 
 _MOST_CLASSES_IN_A_MATRIX = 30
@@ -29,7 +29,7 @@ def render(
 ) -> str:
     body = [
         _tag("h1", "Training report"),
-        _tag("p", f"Privacy: {guarantee_in(facts)} per {facts['unit']}."),
+        _tag("p", f"Privacy: {Guarantee.from_json(facts)} per {facts['unit']}."),
     ]
     if not facts["releasable"]:
         reasons = " ".join(facts["not_releasable_because"])

@@ -20,6 +20,11 @@ class Layout:
     def backend(self) -> Backend:
         return BACKENDS[self.conv]
 
+    @property
+    def records_per_call(self) -> int:
+        """On one device."""
+        return self.steps_per_call * self.per_device_batch_size
+
     def halved(self, views: int) -> "Layout | None":
         """The next layout to try after running out of memory, if one is left."""
         chunk = self.views_per_chunk or views

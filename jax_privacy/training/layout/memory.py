@@ -80,8 +80,7 @@ def estimate(updater: Updater) -> Estimate:
         if not is_out_of_memory(error):
             raise
         temporary = math.inf
-    rows = layout.steps_per_call * layout.per_device_batch_size
-    inputs = CALLS_IN_MEMORY * rows * size_of(recipe.record)
+    inputs = CALLS_IN_MEMORY * layout.records_per_call * size_of(recipe.record)
     applying = 2 * size_of(recipe.state_shapes.weights)
     working = (max(temporary, applying) + inputs) * sharing(layout.devices)
     return Estimate(layout, overhead(), state_bytes(recipe, layout.devices), working)
