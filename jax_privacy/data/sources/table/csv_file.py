@@ -1,6 +1,5 @@
 """CSV files as spreadsheets save them. Every cell stays text."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -14,13 +13,8 @@ from jax_privacy.errors import UserError, listing
 MOST_BYTES = 1 << 30
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 50
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-]
+# Left to choose among all encodings, the library misreads short files in Windows-1252.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 Row = tuple[int, dict[str, str]]
@@ -61,6 +55,8 @@ def read(
 
 
 def _decode(path: Path) -> str:
+    import charset_normalizer
+
     try:
         if path.stat().st_size > MOST_BYTES:
             raise UserError(f"{path} is larger than the limit of {MOST_BYTES >> 30} GiB.")
@@ -69,17 +65,10 @@ def _decode(path: Path) -> str:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     if content.startswith(_WORKBOOKS):
         raise UserError(f"{path} is a workbook or an archive. Save the sheet as CSV.")
-    encodings = [name for mark, name in _MARKS if content.startswith(mark)][:1]
-    if not encodings and content[:200].count(0) > len(content[:200]) / 8:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.lstrip("\ufeff").rstrip("\x1a")
-    raise UserError(f"{path} has NUL bytes, or an unknown encoding. Save it as CSV in UTF-8.")
+    found = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS).best()
+    if found is None or "\0" in (text := str(found)):
+        raise UserError(f"{path} has NUL bytes, or an unknown encoding. Save it as CSV in UTF-8.")
+    return text.lstrip("\ufeff").rstrip("\x1a")
 
 
 def _find_header(text: str, required: Sequence[str], path: Path) -> tuple[str, int, list[str]]:
