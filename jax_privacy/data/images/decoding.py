@@ -6,6 +6,7 @@ import io
 import os
 import stat
 import struct
+import threading
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
@@ -15,9 +16,30 @@ EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp",
 MOST_PIXELS = 250_000_000
 MOST_BYTES = 1 << 30
 
-# Pillow's own limit would refuse a 200-megapixel photograph, which ours allows.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MOST_PIXELS)
+
+class _OurPixelLimit(contextlib.AbstractContextManager[None]):
+    """Pillow's one global limit would refuse a 200-megapixel photograph, which ours allows.
+
+    It is raised while any of our threads is decoding, and put back when the last has finished.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                Image.MAX_IMAGE_PIXELS = self._before
+
+
+_OUR_PIXEL_LIMIT = _OurPixelLimit()
 
 
 class UnreadableImage(ValueError):  # noqa: N818
@@ -51,6 +73,11 @@ def read_file(path: str) -> bytes:
 
 
 def decode(content: bytes, geometry: Geometry) -> np.ndarray:
+    with _OUR_PIXEL_LIMIT:
+        return _decode(content, geometry)
+
+
+def _decode(content: bytes, geometry: Geometry) -> np.ndarray:
     too_large = UnreadableImage(f"has more than the limit of {MOST_PIXELS:,} pixels")
     try:
         image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
@@ -63,7 +90,7 @@ def decode(content: bytes, geometry: Geometry) -> np.ndarray:
         # Once it has turned the pixels, Pillow rewrites the tags, and a mistyped one fails.
         with contextlib.suppress(TypeError, ValueError, SyntaxError, struct.error):
             ImageOps.exif_transpose(image, in_place=True)
-        return fit(_as_shown(image), geometry)
+        return resized(_as_shown(image), geometry)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise too_large from None
     except Image.UnidentifiedImageError:
@@ -74,7 +101,7 @@ def decode(content: bytes, geometry: Geometry) -> np.ndarray:
         raise UnreadableImage(f"damaged ({error})") from None
 
 
-def fit(image: Image.Image, geometry: Geometry) -> np.ndarray:
+def resized(image: Image.Image, geometry: Geometry) -> np.ndarray:
     """Crops the centre to the wanted proportions, then scales it bicubically."""
     image = image.convert("L" if geometry.channels == 1 else "RGB")
     if geometry.size and image.size != geometry.size[::-1]:

@@ -60,7 +60,7 @@ class ArrayImages:
         pixels = self.pixels[index]
         if geometry.fits(pixels.shape):
             return pixels
-        return decoding.fit(
+        return decoding.resized(
             Image.fromarray(pixels[..., 0] if self.channels == 1 else pixels), geometry
         )
 

@@ -25,7 +25,9 @@ def fetch(address: str, file: RemoteFile, folder: Path) -> None:
     url = f"{mirror.rstrip('/')}/{folder.name}/{file.name}" if mirror else address + file.name
     by_hand = f"Fetch {address}{file.name} yourself and put it in {folder}, or set data.path."
     console.say(f"Downloading {url}")
-    pooch.get_logger().setLevel("WARNING")
+    logger = pooch.get_logger()
+    level = logger.level
+    logger.setLevel("WARNING")
     try:
         pooch.retrieve(url, file.sha256, file.name, folder, progressbar=sys.stderr.isatty())
     except OSError as error:
@@ -35,3 +37,5 @@ def fetch(address: str, file: RemoteFile, folder: Path) -> None:
             f"What came from {url} has the wrong SHA-256, so it was not kept. It may be cut off, "
             f"or an error page. {by_hand}"
         ) from None
+    finally:
+        logger.setLevel(level)
