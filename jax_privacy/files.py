@@ -4,13 +4,12 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jax_privacy.errors import UserError
 
-# Of every stored format that does not name a later one of its own.
-FORMAT_VERSION = 1
 PARTIAL_SUFFIX = ".partial"
 
 
@@ -38,21 +37,22 @@ def flush(path: Path) -> None:
         os.close(descriptor)
 
 
-def to_json(record: dict[str, Any], version: int = FORMAT_VERSION) -> str:
+def to_json(record: Mapping[str, Any], version: int) -> str:
     versioned = {"format_version": version, **record}
     return json.dumps(versioned, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
 
 
-def write_json(path: Path, record: dict[str, Any], version: int = FORMAT_VERSION) -> None:
+def write_json(path: Path, record: Mapping[str, Any], version: int) -> None:
+    """Each kind of file has a `version` of its own, named beside the code that writes it."""
     write_atomically(path, to_json(record, version))
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path, newest: int) -> Any:
     """Reads what `write_json` wrote, less the version."""
-    return read_versioned(path, FORMAT_VERSION)[1]
+    return read_versioned(path, newest)[1]
 
 
-def read_versioned(path: Path, newest: int) -> tuple[int, dict[str, Any]]:
+def read_versioned(path: Path, newest: int) -> tuple[int, Any]:
     try:
         record = json.loads(path.read_bytes())
     except OSError as error:
@@ -77,7 +77,7 @@ def csv_text(text: str) -> str:
     return f"'{text}" if is_formula and not re.fullmatch(r"[+-]?[\d.]*", text) else text
 
 
-def json_sha256(record: dict[str, Any]) -> str:
+def json_sha256(record: Mapping[str, Any]) -> str:
     """The same however the file that held it was indented, or its keys ordered."""
     return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
 

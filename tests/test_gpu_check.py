@@ -30,9 +30,10 @@ def test_the_gpu_check_passes_on_a_cpu_with_a_plain_python(tmp_path):
 
 def test_training_needs_no_package_that_its_config_does_not_use(tmp_path):
     unused = ["matplotlib", "pooch", "submitit", "prv_accountant", "huggingface_hub", "pyarrow"]
+    unused += ["tensorflow_datasets", "jinja2", "charset_normalizer"]
     program = f"""
 import sys
-sys.modules.update(dict.fromkeys({[*unused, "tensorflow_datasets"]}))
+sys.modules.update(dict.fromkeys({unused}))
 from jax_privacy import cli
 sys.exit(cli.main())
 """

@@ -14,6 +14,7 @@ from jax_privacy.models.model import Model
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime.devices import first_copy
+from jax_privacy.tasks.single_label import SingleLabel
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.objective import Objective
 from jax_privacy.training.recipe import Recipe
@@ -35,8 +36,8 @@ class GivenViews:
         return images[:, 0]
 
 
-class OutputAsLoss(Objective):
-    def view_losses(self, logits, labels):
+class OutputAsLoss(SingleLabel):
+    def losses(self, logits, targets):
         return logits[:, 0]
 
 
@@ -82,7 +83,7 @@ def toy(
     records = records_of(gradients, groups=groups, images_per_group=5)
     plan = Plan(len(records), batch_size or len(records), steps, sigma, clip_norm, 1e-5, "rdp")
     model = Model(two_equal_layers, gradients.shape[2:])
-    objective = OutputAsLoss(model, GivenViews(gradients.shape[1]))
+    objective = Objective(model, GivenViews(gradients.shape[1]), task=OutputAsLoss())
     recipe = recipe_for(plan, objective, records, **(recipe_options or {}))
     layout = Layout(**{"devices": 1, "per_device_batch_size": 8, "conv": "patches", **layout})
     return trainer_for(recipe, records, layout, secret)

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -16,12 +15,13 @@ from jax_privacy.data.records import Records
 from jax_privacy.data.split import Split
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.models.model import SPARE_WEIGHTS
-from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.plan import Plan, PlanJson
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs import running, sameness
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.folder.run_folder import claim
+from jax_privacy.runs.folder.formats import Identity
+from jax_privacy.runs.folder.run_folder import RunFolder, claim
 from jax_privacy.runs.progress import Progress
 from jax_privacy.runtime import devices
 from jax_privacy.training.evaluation import Evaluator
@@ -30,13 +30,25 @@ from jax_privacy.training.trainer import Trainer
 RESULT = "audit.json"
 # Where the figures go when they come from private training images, which no noise protects.
 _PRIVATE_FIGURES = "private/figures"
-_MARKER_VERSION = 2
+_RESULT_VERSION, _MARKER_VERSION = 1, 2
 _COUNTS = (10, 1_000_000)
+
+
+class Result(PlanJson):
+    epsilon_lower_bound: float
+    confidence: float
+    exceeds_claim: bool
+    canaries: str
+    count: int
+    guesses: int
+    correct: int
+    releasable: bool
+    not_releasable_because: list[str]
 
 
 def audit(
     config: ConfigDict, folder: Path | None, stem: str, kind: str, count: int | None
-) -> tuple[dict[str, Any], Path]:
+) -> tuple[Result, Path]:
     """Writes audit.json and audit.png, and no model. A finished audit is read, not repeated.
 
     Returns the figures, and the folder that holds them. With no `folder`, `stem` begins its name.
@@ -49,7 +61,7 @@ def audit(
     devices.require(config.training.devices)
     setup = Setup(config)
     folder = folder or sameness.default_folder(stem, setup, settings, _begun)
-    setup.features_folder = folder / "private" / "features"
+    setup.features_folder = RunFolder(folder).features
     with claim(folder, RESULT):
         if begun := _begun(folder):
             sameness.require(folder, begun, setup, settings)
@@ -60,10 +72,10 @@ def audit(
             is_private = canaries.KINDS[kind].scores_training_images and not setup.data.public
             _write(folder, is_private, plan, scores, included, kind)
         home = folder / _PRIVATE_FIGURES if (folder / _PRIVATE_FIGURES).exists() else folder
-        return files.read_json(home / RESULT), home
+        return files.read_json(home / RESULT, _RESULT_VERSION), home
 
 
-def _begun(folder: Path) -> sameness.Record | None:
+def _begun(folder: Path) -> Identity | None:
     marker = folder / "private" / RESULT
     if not marker.exists():
         return None
@@ -79,10 +91,12 @@ def _write(
     found = bound.lower_bound(scores, included, plan.delta)
     plot.write(plan, scores, included, found, home / "audit.png")
     result = _result(plan, found, kind, len(scores))
-    files.write_json(home / RESULT, result)
+    files.write_json(home / RESULT, result, _RESULT_VERSION)
     if is_private:
         withheld = dict.fromkeys(("epsilon_lower_bound", "exceeds_claim", "guesses", "correct"))
-        files.write_json(folder / RESULT, {**result, **withheld, "figures": _PRIVATE_FIGURES})
+        files.write_json(
+            folder / RESULT, {**result, **withheld, "figures": _PRIVATE_FIGURES}, _RESULT_VERSION
+        )
 
 
 def _train_with_canaries(
@@ -104,7 +118,7 @@ def _train_with_canaries(
         )
 
     # N is public, so it counts the canaries that are expected, not those that the coins chose.
-    plan = planning.solved_plan(config, len(records_with(np.arange(count) % 2 == 0)))
+    plan = planning.solved_plan(config, len(records_with(np.arange(count) % 2 == 0)), setup.lineage)
     setup.require_sound_parent()
     records = records_with(included)
     recipe = dataclasses.replace(planted.recipe(setup.recipe(plan)), record=records.shapes)
@@ -128,7 +142,7 @@ def _train_with_canaries(
     return plan, planted.scores(trainer.state, logits), included
 
 
-def _result(plan: Plan, found: bound.Bound, kind: str, count: int) -> dict[str, Any]:
+def _result(plan: Plan, found: bound.Bound, kind: str, count: int) -> Result:
     return {
         "epsilon_lower_bound": math.floor(found.epsilon * 1000) / 1000,
         "confidence": bound.CONFIDENCE,

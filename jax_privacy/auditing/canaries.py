@@ -6,13 +6,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 
 from jax_privacy.data.records import Batch
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import SPARE_WEIGHTS, Weights
 from jax_privacy.runtime.devices import first_copy
+from jax_privacy.tasks import SINGLE_LABEL
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.objective import Objective
 from jax_privacy.training.recipe import Recipe, State
@@ -49,7 +49,11 @@ class GradientCanaries:
         # Far past the clip norm, so that a fault in clipping shows as well as one in the noise.
         pull = 100 * (recipe.plan.clip_norm or 1)
         objective = _WithGradientCanaries(
-            given.model.with_spare_weights(self.count), given.views, given.precision, pull
+            given.model.with_spare_weights(self.count),
+            given.views,
+            given.precision,
+            given.task,
+            pull,
         )
         return dataclasses.replace(
             recipe, objective=objective, trainable=recipe.trainable | {SPARE_WEIGHTS}
@@ -76,7 +80,7 @@ class MislabelledCanaries:
             raise UserError(
                 f"--count is {count:,}, but there are {len(train):,} images to mislabel."
             )
-        self._train, self.count = train, count
+        self._train, self._classes, self.count = train, classes, count
         self._taken = generator.choice(len(train), count, replace=False)
         self._labels = (train.labels[self._taken] + generator.integers(1, classes, count)) % classes
         self.ordinary = np.setdiff1d(np.arange(len(train)), self._taken)
@@ -89,8 +93,8 @@ class MislabelledCanaries:
 
     def scores(self, state: State, logits: Logits) -> np.ndarray:
         canaries = Split(lambda at: self._train.read(self._taken[at]), self._labels)
-        chances = scipy.special.log_softmax(logits(canaries), axis=1)
-        return np.asarray(chances[np.arange(self.count), self._labels])
+        targets = SINGLE_LABEL.targets(jnp.asarray(self._labels), self._classes)
+        return -np.asarray(SINGLE_LABEL.losses(jnp.asarray(logits(canaries)), targets))
 
 
 KINDS: dict[str, type[GradientCanaries | MislabelledCanaries]] = {

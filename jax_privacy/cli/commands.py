@@ -8,7 +8,7 @@ import json
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
@@ -17,6 +17,12 @@ from jax_privacy import console, files
 from jax_privacy.config import load_config, override, validate
 from jax_privacy.config.flat import storable
 from jax_privacy.errors import UserError, listing
+
+if TYPE_CHECKING:
+    from jax_privacy.runs.folder.formats import Result
+
+# Of what `plan --json` prints.
+_PLAN_VERSION = 1
 
 
 def train(arguments: Namespace) -> None:
@@ -55,7 +61,7 @@ def plan(arguments: Namespace) -> None:
 
         figures, rows = memory_report.make(config, solved, arguments.card, arguments.hlo)
     if arguments.json:
-        print(files.to_json(solved.as_json() | figures).rstrip())
+        print(files.to_json({**solved.as_json(), **figures}, _PLAN_VERSION).rstrip())
     else:
         lines = [f"{name:<14}{value}" for name, value in rows.items()]
         print(planning.describe(solved, config), *lines, sep="\n")
@@ -176,13 +182,17 @@ def _slurm_options(text: str | None) -> dict[str, Any] | None:
     return {name: int(value) if value.isdigit() else value for name, _, value in pairs}
 
 
-def _summary(result: dict[str, Any], unit: str, workdir: Path) -> str:
+def _summary(result: "Result", unit: str, workdir: Path) -> str:
     from jax_privacy.privacy.accounting import Guarantee
 
     accuracy = "not measured, since there is no evaluation split"
     if result["accuracy"] is not None:
         # With five classes or fewer it is always 100%, which says nothing.
-        top5 = f"top-5 {result['accuracy_top5']:.2%}, " if result["accuracy_top5"] < 1 else ""
+        top5 = (
+            f"top-5 {result['accuracy_top5']:.2%}, "
+            if result["accuracy_top5"] not in (None, 1)
+            else ""
+        )
         accuracy = f"{result['accuracy']:.2%} ({top5}last weights {result['accuracy_last']:.2%})"
     scope = "" if result["epsilon"] is None else f" per {unit}"
     speed = f"{result['examples_per_second']:,.1f} examples/s"

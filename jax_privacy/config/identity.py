@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -37,7 +38,7 @@ def short_hash(config: ConfigDict) -> str:
     return hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def resolved(config: ConfigDict, solved: dict[str, Any], public: bool) -> dict[str, Any]:
+def resolved(config: ConfigDict, solved: Mapping[str, Any], public: bool) -> dict[str, Any]:
     """The settings as they were used, for config.json."""
     settings = {**storable(config), "data.public": public}
     del settings["privacy.seed"]

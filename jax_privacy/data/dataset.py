@@ -12,10 +12,8 @@ from jax_privacy.data import copies, slices
 from jax_privacy.data.images.decoding import Geometry
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import folder, npz, tfds
-from jax_privacy.data.sources.benchmarks import reader as benchmarks
+from jax_privacy.data.sources import registry
 from jax_privacy.data.sources.source import Source
-from jax_privacy.data.sources.table import reader as table
 from jax_privacy.data.split import Split, groups_in
 from jax_privacy.errors import UserError, listing
 
@@ -55,19 +53,12 @@ Loader = Callable[[DataSettings], Dataset]
 
 
 def open_source(settings: DataSettings) -> Source:
-    if settings.name in benchmarks.BENCHMARKS:
-        return benchmarks.read(settings)
-    if tfds.name_of(settings.name):
-        return tfds.read(settings)
-    readers = {"npz": npz.read, "folder": folder.read, "csv": table.read}
-    return readers[settings.name](settings)
+    return registry.of(settings.name).read(settings)
 
 
 def count_records(settings: DataSettings) -> int:
     """How many records training samples from, reading as little as will tell."""
-    sizes = benchmarks.known_sizes(settings) or tfds.known_sizes(settings)
-    may_have_copies = settings.name.startswith("tfds:") and not settings.public
-    if sizes and not may_have_copies:
+    if sizes := registry.of(settings.name).known_sizes(settings):
         return slices.count(slices.select(settings.train_split, sizes, "data.train_split"))
     source = open_source(settings)
     selection = _training_selection(source, settings)
@@ -114,7 +105,7 @@ def load(settings: DataSettings) -> Dataset:
 
 def is_at_hand(settings: DataSettings) -> bool:
     """Whether it can be read with no download."""
-    return settings.name == "sample" or bool(
+    return registry.of(settings.name).ships_with_package or bool(
         settings.path and Path(settings.path).expanduser().exists()
     )
 

@@ -12,11 +12,8 @@ import safetensors.numpy
 
 from jax_privacy import safe_pickle
 from jax_privacy.errors import UserError
-from jax_privacy.models.networks import dinov2, resnet
-from jax_privacy.models.registry import Architecture
-
-Statistics = tuple[tuple[float, ...], tuple[float, ...]]
-IMAGENET_STATISTICS: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+from jax_privacy.models.architecture import Architecture, BuiltIn, Statistics
+from jax_privacy.models.registry import NETWORKS
 
 _HUB_FILES = ("config.json", "model.safetensors")
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA", "checkpoint", "manifest.ocdbt")
@@ -36,6 +33,9 @@ class Pretrained:
     statistics: Statistics | None = None
     channels: int = 3
     classes: tuple[str, ...] | None = None
+    # One of our own, whose architecture is complete. Other sources say nothing of a head's
+    # settings.
+    is_release: bool = False
 
 
 def load(name_or_path: str) -> Pretrained:
@@ -80,28 +80,22 @@ def _download(name: str) -> Path:
         ) from None
 
 
-def _architecture_in(config: dict[str, Any], source: str) -> Architecture:
-    kind = config.get("architecture") or config.get("model_type")
-    if kind in ("resnet18", "resnet50"):
-        return {"name": "resnet", "depth": int(kind.removeprefix("resnet"))}
-    if kind == "dinov2" and not config.get("use_swiglu_ffn"):
-        width = config["hidden_size"]
-        if config["num_attention_heads"] * 64 == width:
-            return {"name": "dinov2", "depth": config["num_hidden_layers"], "width": width}
-    raise UserError(
-        f"{source} is a {kind} that we cannot run. The backbones are timm's resnet18 and "
-        "resnet50, and DINOv2 small, base and large."
-    )
+def _architecture_in(config: dict[str, Any], source: str) -> BuiltIn:
+    for kind in NETWORKS.values():
+        if found := kind.from_hub_config(config):
+            return found
+    known = ", and ".join(kind.hub_models for kind in NETWORKS.values() if kind.hub_models)
+    name = config.get("architecture") or config.get("model_type")
+    raise UserError(f"{source} is a {name} that we cannot run. The backbones are {known}.")
 
 
 def _from_hub_layout(folder: Path, source: str) -> Pretrained:
     config = json.loads((folder / _HUB_FILES[0]).read_bytes())
     architecture = _architecture_in(config, source)
-    tensors = safetensors.numpy.load_file(folder / _HUB_FILES[1])
-    convert = resnet.from_timm if architecture["name"] == "resnet" else dinov2.from_transformers
+    weights = architecture.converted(safetensors.numpy.load_file(folder / _HUB_FILES[1]))
     stated = config.get("pretrained_cfg", {})
     statistics = (tuple(stated["mean"]), tuple(stated["std"])) if "mean" in stated else None
-    return Pretrained(source, architecture, convert(tensors), statistics or IMAGENET_STATISTICS)
+    return Pretrained(source, architecture, weights, statistics or architecture.statistics)
 
 
 def _read_tree(path: Path) -> Any:
@@ -125,24 +119,10 @@ def _from_de_et_al(tree: Any, source: str) -> Pretrained:
         re.sub(r"~(norm|conv)_fn/", "", name.removeprefix("params/")): value
         for name, value in _flattened(tree.get("params", tree)).items()
     }
-    if "NF_ResNet/~/initial_conv/w" in weights:
-        return Pretrained(source, {"name": "nf_resnet"}, weights, IMAGENET_STATISTICS)
-    first = weights.get("wide_res_net/Block_1Conv_0_0/w")
-    if first is None:
-        raise ValueError(
-            f"its names, such as {next(iter(weights), None)}, are not the published ones"
-        )
-    blocks = {found[1] for name in weights if (found := re.search(r"Block_\dConv_(\d+)_", name))}
-    architecture = {
-        "name": "wrn",
-        "depth": 6 * len(blocks) + 4,
-        "width": first.shape[3] // 16,
-        "group_norm": True,
-        "weight_standardisation": True,
-    }
-    # Some of their code keeps one value per channel in an array of four dimensions.
-    weights = {name: x if name.endswith("/w") else np.ravel(x) for name, x in weights.items()}
-    return Pretrained(source, architecture, weights)
+    for kind in NETWORKS.values():
+        if found := kind.from_checkpoint(weights):
+            return Pretrained(source, found, found.converted(weights), found.statistics)
+    raise ValueError(f"its names, such as {next(iter(weights), None)}, are not the published ones")
 
 
 def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

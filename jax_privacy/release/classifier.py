@@ -8,7 +8,6 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-import scipy.special
 from ml_collections import ConfigDict
 
 from jax_privacy import console
@@ -18,6 +17,7 @@ from jax_privacy.data.images.decoding import Geometry
 from jax_privacy.data.images.indexed import EncodedImages, Images
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources import registry
 from jax_privacy.data.sources.npz import array_part
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models.loading import require_same_weights
@@ -59,7 +59,7 @@ class Classifier:
             weights, lambda at: source.read(at, self._geometry), len(source), "Predicting"
         )
         logits = np.concatenate([np.zeros((0, len(self.classes))), *(each for _, each in found)])
-        return np.asarray(scipy.special.softmax(logits, axis=1)) if len(logits) else logits
+        return self._blueprint.task.probabilities(logits) if len(logits) else logits
 
     def predict(self, images: Inputs) -> list[str]:
         """The likeliest class of each image."""
@@ -77,7 +77,11 @@ class Classifier:
         size, channels = self._geometry.size, self._geometry.channels
         settings = dataclasses.replace(DataSettings.of(config), size=size, channels=channels)
         trained_by = self.privacy["group_column"] or ""
-        if settings.name == "csv" and settings.holdout < 1 and settings.group_column != trained_by:
+        if (
+            registry.of(settings.name).has_columns
+            and settings.holdout < 1
+            and settings.group_column != trained_by
+        ):
             console.warn(
                 f"The model was trained with data.group_column={trained_by!r}. With another, other "
                 "images are held out of a file with no splits, and training images get scored."
@@ -88,8 +92,9 @@ class Classifier:
             raise UserError(f"The data has classes that the model does not:{listing(unknown)}")
         numbers = np.array([self.classes.index(n) if n in self.classes else -1 for n in names])
         evaluator, weights = self._on_devices
-        scores = evaluator.score(weights, dataclasses.replace(split, labels=numbers[split.labels]))
-        return {**scores.as_json(), "evaluation_examples": scores.count}
+        split = dataclasses.replace(split, labels=numbers[split.labels])
+        scores = evaluator.score(weights, split, self._blueprint.task)
+        return {**scores.metrics, "evaluation_examples": scores.count}
 
     @functools.cached_property
     def _on_devices(self) -> tuple[Evaluator, Any]:

@@ -5,6 +5,7 @@ privacy.json holds the hash of each other file, and one of its own content.
 
 import dataclasses
 import hashlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,12 @@ import safetensors.numpy
 from jax_privacy import files
 from jax_privacy.errors import UserError
 from jax_privacy.release import prose
+from jax_privacy.release.statement import Facts, Statement
 
-FORMAT_VERSION = 2
+# Its name in a run's folder.
+FOLDER = "release"
+# The first is of the release as a whole, and is stored in the statement and in the weights.
+FORMAT_VERSION, _MODEL_VERSION = 2, 1
 WEIGHTS, MODEL, STATEMENT, PROSE = "model.safetensors", "model.json", "privacy.json", "privacy.md"
 # Digests of the public images that the weights, or their parent's, learned without noise.
 PUBLIC_IMAGES = "public_images.digests"
@@ -27,29 +32,29 @@ def write(
     folder: Path,
     weights: dict[str, np.ndarray],
     model: dict[str, Any],
-    facts: dict[str, Any],
+    facts: Facts,
     public_images: np.ndarray,
-) -> dict[str, Any]:
-    """Returns the statement, which is `facts` and the hashes."""
+) -> Statement:
     folder.mkdir(exist_ok=True)
     content = safetensors.numpy.save(
         {name: np.array(value, order="C") for name, value in weights.items()},
         metadata={"format_version": str(FORMAT_VERSION)},
     )
     files.write_atomically(folder / WEIGHTS, content)
-    files.write_json(folder / MODEL, model)
+    files.write_json(folder / MODEL, model, _MODEL_VERSION)
     digests = public_images.tobytes()
     if digests:
         files.write_atomically(folder / PUBLIC_IMAGES, digests)
-    hashes = {
+    statement: Statement = {
+        **facts,
         "weights_sha256": _sha256(content),
         "model_sha256": files.json_sha256(model),
         "public_images_sha256": _sha256(digests) if digests else None,
     }
-    return write_statement(folder, facts | hashes)
+    return write_statement(folder, statement)
 
 
-def write_statement(folder: Path, facts: dict[str, Any]) -> dict[str, Any]:
+def write_statement(folder: Path, facts: Statement) -> Statement:
     """privacy.json goes last: after a crash it is still the old one, so the write is redone."""
     facts = {**facts, "statement_sha256": statement_sha256(facts)}
     words = prose.as_markdown(facts)
@@ -59,7 +64,7 @@ def write_statement(folder: Path, facts: dict[str, Any]) -> dict[str, Any]:
     return facts
 
 
-def statement_sha256(facts: dict[str, Any]) -> str:
+def statement_sha256(facts: Mapping[str, Any]) -> str:
     return files.json_sha256(
         {name: value for name, value in facts.items() if name not in _OUTSIDE_THE_STATEMENTS_HASH}
     )
@@ -77,9 +82,7 @@ class Release:
     def at(cls, path: str | Path) -> "Release | None":
         """From a release/ folder, or the run's folder around it."""
         path = Path(path).expanduser()
-        return next(
-            (cls(each) for each in (path, path / "release") if (each / MODEL).is_file()), None
-        )
+        return next((cls(each) for each in (path, path / FOLDER) if (each / MODEL).is_file()), None)
 
     @classmethod
     def open(cls, path: str | Path) -> "Release":
@@ -92,12 +95,14 @@ class Release:
     def version(self) -> int:
         return files.read_versioned(self.folder / STATEMENT, FORMAT_VERSION)[0]
 
-    def statement(self) -> dict[str, Any]:
-        return files.read_versioned(self.folder / STATEMENT, FORMAT_VERSION)[1]
+    def statement(self) -> Statement:
+        """As it is stored. Only `verification` checks that it is whole and true."""
+        stated: Statement = files.read_json(self.folder / STATEMENT, FORMAT_VERSION)
+        return stated
 
     def model(self) -> dict[str, Any]:
         self._require_match(MODEL)
-        return files.read_json(self.folder / MODEL)
+        return dict(files.read_json(self.folder / MODEL, _MODEL_VERSION))
 
     def weights(self) -> dict[str, np.ndarray]:
         self._require_match(WEIGHTS)
@@ -119,7 +124,7 @@ class Release:
     def hashes(self) -> dict[str, Any]:
         """What the statement says of each other file. Format 1 has only that of the weights."""
         stated = self.statement()
-        found = {WEIGHTS: stated.get("weights_sha256")}
+        found: dict[str, Any] = {WEIGHTS: stated.get("weights_sha256")}
         if self.version > 1:
             found |= {MODEL: stated.get("model_sha256"), PROSE: stated.get("prose_sha256")}
         if stated.get("public_images_sha256") is not None:
@@ -130,7 +135,7 @@ class Release:
         path = self.folder / name
         try:
             if name == MODEL:
-                found = files.json_sha256(files.read_json(path))
+                found = files.json_sha256(files.read_json(path, _MODEL_VERSION))
             else:
                 found = _sha256(self.prose().encode()) if name == PROSE else files.sha256(path)
         except OSError as error:

@@ -2,10 +2,10 @@
 
 import math
 import re
-from typing import Any
 
-from jax_privacy.privacy.accounting import ACCOUNTANTS, Guarantee
+from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.privacy.tradeoff import as_percent
+from jax_privacy.release.statement import Statement, SweepJson
 
 Items = list[tuple[str, str]]
 # A heading, its paragraphs, and its list of named or plain items.
@@ -15,15 +15,15 @@ Section = tuple[str, list[str], Items]
 _MARKUP = re.compile(r"[\\*`\[\]~&$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def sections(facts: dict[str, Any]) -> list[Section]:
+def sections(facts: Statement) -> list[Section]:
     guarantee = Guarantee.from_json(facts)
     found: list[Section] = []
     if not facts["releasable"]:
         found.append(("Do not release this model", [], _plain(facts["not_releasable_because"])))
     if math.isfinite(guarantee.epsilon):
         found += [_promise(facts, guarantee), _membership(facts)]
-    if facts["sweep"]:
-        found.append(_sweep(facts["sweep"]))
+    if sweep := facts["sweep"]:
+        found.append(_sweep(sweep))
     checking = (
         "Run jax-privacy verify on this folder to recompute every figure here, and to check each "
         "file against its hash. Nothing is signed, so compare the statement's hash with one that "
@@ -38,7 +38,7 @@ def sections(facts: dict[str, Any]) -> list[Section]:
     ]
 
 
-def as_markdown(facts: dict[str, Any]) -> str:
+def as_markdown(facts: Statement) -> str:
     claim = str(Guarantee.from_json(facts))
     blocks = ["# Privacy statement"]
     for heading, paragraphs, items in sections(facts):
@@ -48,7 +48,7 @@ def as_markdown(facts: dict[str, Any]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def passages_of_format_1(facts: dict[str, Any]) -> list[str]:
+def passages_of_format_1(facts: Statement) -> list[str]:
     """Where the privacy.md of a format 1 release repeats its privacy.json."""
     guarantee, column = Guarantee.from_json(facts), facts["group_column"]
     items = _plain([*facts["not_releasable_because"], *facts["not_covered"]])
@@ -76,7 +76,7 @@ def _plain(texts: list[str]) -> Items:
     return [("", text) for text in texts]
 
 
-def _promise(facts: dict[str, Any], guarantee: Guarantee) -> Section:
+def _promise(facts: Statement, guarantee: Guarantee) -> Section:
     subject = "These weights" if facts["releasable"] else "But for the reasons above, these weights"
     opening = f"{subject} are differentially private, with {guarantee}. {_unit(facts)}"
     meaning = (
@@ -101,7 +101,7 @@ def _promise(facts: dict[str, Any], guarantee: Guarantee) -> Section:
     return "The guarantee", paragraphs, _by_accountant(facts)
 
 
-def _unit(facts: dict[str, Any]) -> str:
+def _unit(facts: Statement) -> str:
     if facts["unit"] == "group":
         return (
             f"A record is one group: all the images that share a {facts['group_column']}, with "
@@ -118,15 +118,15 @@ def _unit(facts: dict[str, Any]) -> str:
     )
 
 
-def _by_accountant(facts: dict[str, Any]) -> Items:
+def _by_accountant(facts: Statement) -> Items:
     return [
         (f"By the {name.upper()} accountant", str(Guarantee(epsilon, facts["delta"], name)))
-        for name in ACCOUNTANTS
-        if (epsilon := facts[f"epsilon_{name}"]) is not None
+        for name, epsilon in (("pld", facts["epsilon_pld"]), ("rdp", facts["epsilon_rdp"]))
+        if epsilon is not None
     ]
 
 
-def _membership(facts: dict[str, Any]) -> Section:
+def _membership(facts: Statement) -> Section:
     question = (
         "Suppose that someone knows every other record, and tests whether one more was in the "
         "training data."
@@ -140,17 +140,18 @@ def _membership(facts: dict[str, Any]) -> Section:
     return "What a membership test can achieve", [text], _true_positive_rates(facts)
 
 
-def _true_positive_rates(facts: dict[str, Any]) -> Items:
+def _true_positive_rates(facts: Statement) -> Items:
     return [
         (f"At {float(rate):.1%} false positives", f"at most {as_percent(best)} true positives")
         for rate, best in sorted(facts["best_true_positive_rates"].items())
     ]
 
 
-def _sweep(sweep: dict[str, Any]) -> Section:
+def _sweep(sweep: SweepJson) -> Section:
+    total = Guarantee.from_json(sweep)
     paragraphs = [
         f"This run is one of {sweep['runs']:,} that a sweep had planned or begun when this was "
-        f"written. Together they spend at most {Guarantee.from_json(sweep)}. That is the figure to quote "
+        f"written. Together they spend at most {total}. That is the figure to quote "
         "if this model was picked by comparing them, or if their results are shown. It does not "
         "cover a record that is evaluation data in any of them, as in cross-validation."
     ]
@@ -162,12 +163,12 @@ def _sweep(sweep: dict[str, Any]) -> Section:
     return "The sweep that it came from", paragraphs, []
 
 
-def _provenance(facts: dict[str, Any]) -> Items:
+def _provenance(facts: Statement) -> Items:
     versions = sorted(facts["versions"].items())
     return [("SHA-256 of model.safetensors", facts["weights_sha256"]), *versions]
 
 
-def _method(facts: dict[str, Any]) -> str:
+def _method(facts: Statement) -> str:
     text = "At each update, each record joined the batch independently with probability B/N "
     text += "(Poisson sampling). Its gradient was averaged over its augmented views"
     if facts["unit"] == "group":
@@ -183,7 +184,7 @@ def _method(facts: dict[str, Any]) -> str:
     return f"{text}. These were summed{noise} and the result was divided by B."
 
 
-def _settings(facts: dict[str, Any]) -> Items:
+def _settings(facts: Statement) -> Items:
     key = "a 256-bit secret from the operating system, deleted when the run finished"
     if facts["randomness"] == "privacy.seed":
         key = "privacy.seed"

@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
 from jax_privacy.privacy import accounting, tradeoff
-from jax_privacy.privacy.accounting import Event
-from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.accounting import Event, GuaranteeJson
+from jax_privacy.privacy.plan import Plan, PlanJson
 
 FALSE_POSITIVE_RATES = (0.001, 0.01, 0.1)
 _NO_NOISE = "It was trained without noise, so it has no privacy guarantee."
@@ -26,9 +26,61 @@ _NEVER_COVERED = (
 )
 
 
+class SweepJson(GuaranteeJson):
+    runs: int
+    other_mechanisms: list[dict[str, Any]]
+    counts_records: bool
+    has_other_guarantees: bool
+
+
+class Origin(TypedDict):
+    source: str
+    sha256: str
+
+
+class Facts(PlanJson):
+    """All that follows from a run's plan and its `Circumstances`."""
+
+    # None where that accountant has no figure of its own.
+    epsilon_pld: float | None
+    epsilon_rdp: float | None
+    # By the rate of false positives, as text.
+    best_true_positive_rates: dict[str, float]
+    releasable: bool
+    not_releasable_because: list[str]
+    unit: str
+    group_column: str | None
+    images_per_group: int | None
+    neighbours: str
+    sampling: str
+    randomness: str
+    data: str
+    data_is_public: bool
+    pretrained: Origin | None
+    not_covered: list[str]
+    versions: dict[str, str]
+    # Format 1 lacks these.
+    copies: NotRequired[str]
+    num_examples_source: NotRequired[str]
+    classes_source: NotRequired[str]
+    has_unknown_ancestor: NotRequired[bool]
+    sweep: NotRequired[SweepJson | None]
+
+
+class Statement(Facts):
+    """privacy.json: the facts, and the hashes that tie them to the release's files."""
+
+    weights_sha256: str
+    # Format 1 lacks these.
+    model_sha256: NotRequired[str]
+    public_images_sha256: NotRequired[str | None]
+    statement_sha256: NotRequired[str]
+    prose_sha256: NotRequired[str]
+
+
 @dataclasses.dataclass(frozen=True)
 class Sweep:
-    """The sweep that a run is part of. `runs` counts it too; `others` are the rest's mechanisms.
+    """The sweep that a run is part of. `runs` counts it too; `others` are the rest's events.
 
     They are composed whatever their data, since whether two share an image is itself private.
     """
@@ -40,7 +92,7 @@ class Sweep:
     # Some of the rest are seeded, are TAN trials, or mean something else by a record.
     has_other_guarantees: bool
 
-    def as_json(self, plan: Plan) -> dict[str, Any]:
+    def as_json(self, plan: Plan) -> SweepJson:
         everything = accounting.pooled([*self.others, *plan.events], "the sweep")
         return {
             **accounting.account(everything, plan.delta, "pld").as_json(),
@@ -51,7 +103,7 @@ class Sweep:
         }
 
     @classmethod
-    def from_json(cls, record: dict[str, Any]) -> "Sweep":
+    def from_json(cls, record: SweepJson) -> "Sweep":
         return cls(
             int(record["runs"]),
             tuple(Event(**each) for each in record["other_mechanisms"]),
@@ -69,7 +121,7 @@ class Circumstances:
     seeded: bool
     data: str
     data_is_public: bool
-    pretrained: dict[str, str] | None
+    pretrained: Origin | None
     caveats: tuple[str, ...]
     versions: dict[str, str]
     # These three are true only if they are also true of each parent whose budget is included.
@@ -82,7 +134,7 @@ class Circumstances:
     sweep: Sweep | None
 
     @classmethod
-    def stated_in(cls, stated: dict[str, Any]) -> "Circumstances":
+    def stated_in(cls, stated: Facts) -> "Circumstances":
         """Values are coerced, so one of the wrong type differs from what `facts` makes of it."""
         start, reasons = stated["pretrained"], map(str, stated["not_releasable_because"])
         return cls(
@@ -91,18 +143,20 @@ class Circumstances:
             seeded=stated["randomness"] != "operating system",
             data=str(stated["data"]),
             data_is_public=bool(stated["data_is_public"]),
-            pretrained={key: str(start[key]) for key in ("source", "sha256")} if start else None,
+            pretrained=Origin(source=str(start["source"]), sha256=str(start["sha256"]))
+            if start
+            else None,
             caveats=tuple(reason for reason in reasons if reason not in (_NO_NOISE, _SEEDED)),
             versions={name: str(version) for name, version in stated["versions"].items()},
             size_is_declared=stated.get("num_examples_source") == "declared",
             classes_are_declared=stated.get("classes_source") == "declared",
             merges_copies=stated.get("copies") == "merged",
             has_unknown_ancestor=bool(stated.get("has_unknown_ancestor")),
-            sweep=Sweep.from_json(stated["sweep"]) if stated.get("sweep") else None,
+            sweep=Sweep.from_json(sweep) if (sweep := stated.get("sweep")) else None,
         )
 
 
-def facts(plan: Plan, circumstances: Circumstances) -> dict[str, Any]:
+def facts(plan: Plan, circumstances: Circumstances) -> Facts:
     reasons = list(circumstances.caveats)
     if not math.isfinite(plan.epsilon):
         reasons.insert(0, _NO_NOISE)
@@ -111,9 +165,12 @@ def facts(plan: Plan, circumstances: Circumstances) -> dict[str, Any]:
     grouped = bool(circumstances.group_column)
     if circumstances.sweep and circumstances.sweep.counts_records:
         circumstances = dataclasses.replace(circumstances, size_is_declared=False)
+    rates = tradeoff.best_true_positive_rates(plan, np.array(FALSE_POSITIVE_RATES)).tolist()
     return {
         **plan.as_json(),
-        **_derived(plan),
+        "epsilon_pld": _own_figure(plan, "pld"),
+        "epsilon_rdp": _own_figure(plan, "rdp"),
+        "best_true_positive_rates": dict(zip(map(str, FALSE_POSITIVE_RATES), rates, strict=True)),
         "releasable": not reasons,
         "not_releasable_because": reasons,
         "unit": "group" if grouped else "image",
@@ -129,7 +186,7 @@ def facts(plan: Plan, circumstances: Circumstances) -> dict[str, Any]:
         "data_is_public": circumstances.data_is_public,
         "pretrained": circumstances.pretrained,
         "has_unknown_ancestor": circumstances.has_unknown_ancestor,
-        "sweep": circumstances.sweep and circumstances.sweep.as_json(plan),
+        "sweep": circumstances.sweep.as_json(plan) if circumstances.sweep else None,
         "not_covered": _not_covered(circumstances),
         "versions": circumstances.versions,
     }
@@ -151,18 +208,6 @@ def _not_covered(circumstances: Circumstances) -> list[str]:
     return [*counted, *_NEVER_COVERED, *[unknown] * circumstances.has_unknown_ancestor]
 
 
-def _derived(plan: Plan) -> dict[str, Any]:
-    rates = tradeoff.best_true_positive_rates(plan, np.array(FALSE_POSITIVE_RATES))
-    by_name = {
-        name: accounting.account(plan.events, plan.delta, name) for name in accounting.ACCOUNTANTS
-    }
-    return {
-        # Null where an accountant has no figure of its own.
-        **{
-            f"epsilon_{name}": found.as_json()["epsilon"] if found.accountant == name else None
-            for name, found in by_name.items()
-        },
-        "best_true_positive_rates": dict(
-            zip(map(str, FALSE_POSITIVE_RATES), rates.tolist(), strict=True)
-        ),
-    }
+def _own_figure(plan: Plan, accountant: str) -> float | None:
+    found = accounting.account(plan.events, plan.delta, accountant)
+    return found.as_json()["epsilon"] if found.accountant == accountant else None

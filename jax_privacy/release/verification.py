@@ -13,6 +13,7 @@ import safetensors
 
 from jax_privacy.errors import UserError
 from jax_privacy.models.loading import require_same_weights
+from jax_privacy.models.networks.custom import Custom
 from jax_privacy.privacy.accounting import Guarantee, grid_is_sound
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import prose, statement
@@ -96,17 +97,18 @@ def _wrong_hashes(release: Release) -> list[str]:
     return found
 
 
-def _wrong_claims(stated: dict[str, Any], plan: Plan, version: int) -> list[str]:
+def _wrong_claims(stated: statement.Statement, plan: Plan, version: int) -> list[str]:
     expected = statement.facts(plan, statement.Circumstances.stated_in(stated))
     skipped = [*_SINCE_FORMAT_2, *_unsound_figures(stated, plan, version)] if version == 1 else []
+    claims = dict(stated)
     return [
-        f"{name} is stated as {stated[name]!r}, but works out as {value!r}"
+        f"{name} is stated as {claims[name]!r}, but works out as {value!r}"
         for name, value in expected.items()
-        if name not in skipped and not _agree(stated[name], value)
+        if name not in skipped and not _agree(claims[name], value)
     ]
 
 
-def _unsound_figures(stated: dict[str, Any], plan: Plan, version: int) -> list[str]:
+def _unsound_figures(stated: statement.Statement, plan: Plan, version: int) -> list[str]:
     """Format 1 used the PLD's grid at a δ too small for it. A closed form can still check an ε."""
     if version > 1 or grid_is_sound(plan.events, plan.delta) or stated["epsilon_pld"] is None:
         return []
@@ -125,7 +127,7 @@ def _agree(stated: Any, expected: Any) -> bool:
     return bool(stated == expected)
 
 
-def _wrong_words(stated: dict[str, Any], words: str, version: int) -> list[str]:
+def _wrong_words(stated: statement.Statement, words: str, version: int) -> list[str]:
     if version > 1:
         is_right = words == prose.as_markdown(stated)
         return [] if is_right else [f"{PROSE} does not say what {STATEMENT} does"]
@@ -145,7 +147,7 @@ def _version_of_weights(release: Release) -> str | None:
 def _model_faults(release: Release) -> list[str]:
     """Whether the weights are those of the network described. A user's own is not at hand."""
     blueprint = Blueprint.stored_in(release)
-    if blueprint.architecture["name"] == "custom":
+    if isinstance(blueprint.architecture, Custom):
         return []
     try:
         require_same_weights(blueprint.model().shapes, release.weights(), WEIGHTS)

@@ -3,24 +3,23 @@
 import jax
 import numpy as np
 
-from jax_privacy import files
 from jax_privacy.data.records import Batch
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.folder.run_folder import RunFolder
+from jax_privacy.runs.folder.shared import SharedFolder
 from jax_privacy.runtime import devices
 from jax_privacy.training.layout import made_up
 from jax_privacy.training.layout.layout import Layout
 
 
-def was_public(folder: RunFolder) -> bool:
+def was_public(folder: SharedFolder) -> bool:
     """Format 1 took any files of a benchmark's size for the benchmark."""
-    file = folder.path / "config.json"
-    return file.exists() and bool(files.read_json(file)["data"]["public"])
+    config = folder.config()
+    return config is not None and bool(config["data"]["public"])
 
 
-def require_safe(folder: RunFolder, setup: Setup, plan: Plan) -> None:
+def require_safe(folder: SharedFolder, setup: Setup, plan: Plan) -> None:
     reason = ""
     if len(setup.data.train) < len(setup.data.listed):
         reason = "it took each copy of an image for a record, so its ε does not hold for an image"

@@ -10,13 +10,11 @@ from typing import Any
 
 import jax
 
-from jax_privacy import console
 from jax_privacy.errors import RunError, Stopped, UserError
-from jax_privacy.runs.folder.history import History, MetricsWriter
-from jax_privacy.runs.folder.run_folder import RunFolder
+from jax_privacy.runs.folder.history import History
+from jax_privacy.runs.folder.shared import SharedFolder
 from jax_privacy.runs.progress import Progress
 from jax_privacy.runtime import hosts
-from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training.layout import memory
 from jax_privacy.training.trainer import Trainer
 
@@ -37,7 +35,7 @@ class _Abandon(Exception):  # noqa: N818
 @dataclasses.dataclass
 class Loop:
     trainer: Trainer
-    folder: RunFolder
+    folder: SharedFolder
     history: History
     cadence: Cadence
     evaluate: Callable[[Trainer], dict[str, Any]]
@@ -49,9 +47,6 @@ class Loop:
         self._saved_step = self.trainer.step if self.resumed else -1
         self._saved_at = time.monotonic()
         self._signal = 0
-        self._writer = None
-        if hosts.is_leader():
-            self._writer = MetricsWriter(self.folder.path, self.trainer.step, self.history.rows)
 
     def run(self) -> None:
         progress = Progress(self._plan, self.trainer.step, visible=hosts.is_leader())
@@ -66,7 +61,7 @@ class Loop:
     def _update(self, progress: Progress) -> None:
         def within_update(share: float) -> None:
             progress.show(self.trainer.step, share)
-            # Several hosts finish the update, since they can agree only between two.
+            # Several hosts finish the update, since they can agree to stop only between updates.
             if self._signal and jax.process_count() == 1:
                 raise _Abandon
 
@@ -85,8 +80,7 @@ class Loop:
             )
         seconds = time.monotonic() - started
         self.history.note(tallies, seconds)
-        if self._writer:
-            self._writer.note_privately(self.trainer.step, tallies, seconds)
+        self.folder.note_privately(self.trainer.step, tallies, seconds)
 
     def _between_updates(self) -> None:
         step, cadence = self.trainer.step, self.cadence
@@ -102,24 +96,16 @@ class Loop:
 
     def _save(self, with_figures: bool) -> None:
         """Figures are shown only once their update is saved, so it is never made twice."""
-        step = self.trainer.step
+        step, scores = self.trainer.step, {}
         if with_figures and step not in (row["step"] for row in self.history.rows[-1:]):
             guarantee = self._plan.guarantee_after(step)
             scores = self._evaluate_or_save()
             self.history.add_row({"step": step, **guarantee.as_json(), **scores}, self.public)
         elif step == self._saved_step:
             return
-
-        def write() -> None:
-            assert self._writer
-            if step != self._saved_step:
-                history = dataclasses.asdict(self.history)
-                self.folder.checkpoints.save(first_copy(self.trainer.state), history)
-            self._writer.publish(self.history.rows)
-            if with_figures and scores and step < self._plan.steps:
-                console.say(f"update {step:,}: accuracy {scores['accuracy']:.2%}, {guarantee}")
-
-        hosts.from_leader(write)
+        self.folder.save(None if step == self._saved_step else self.trainer.state, self.history)
+        if scores and step < self._plan.steps:
+            hosts.say(f"update {step:,}: accuracy {scores['accuracy']:.2%}, {guarantee}")
         memory.release_unused()
         self._saved_step, self._saved_at = step, time.monotonic()
 

@@ -2,61 +2,68 @@
 
 import importlib.metadata
 import platform
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 import jax_privacy
-from jax_privacy import files
+from jax_privacy import console
 from jax_privacy.errors import RunError
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import contents, statement
-from jax_privacy.runs.assembly import lineage
 from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.runs.folder.formats import RESULT_VERSION, Result
 from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.run_folder import RunFolder
-from jax_privacy.runs.report import page
 from jax_privacy.runtime import devices
-from jax_privacy.training.evaluation import Scores
+from jax_privacy.tasks import Scores
 from jax_privacy.training.recipe import State
 
 _REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "dp-accounting", "randomgen", "numpy")
 
 
+class Trained(NamedTuple):
+    plan: Plan
+    state: State
+    history: History
+    # Of the released weights, if there is an evaluation split.
+    scores: Scores | None
+
+
 def publish(
-    setup: Setup,
-    folder: RunFolder,
-    plan: Plan,
-    sweep: statement.Sweep | None,
-    state: State,
-    history: History,
-    scores: Scores | None,
-) -> dict[str, Any]:
-    """Returns what result.json holds."""
+    setup: Setup, trained: Trained, sweep: statement.Sweep | None, folder: RunFolder
+) -> Result:
+    plan, state, history, scores = trained
     if int(devices.first_copy(state.step)) != plan.steps:
         raise RunError("The updates taken are not those of the plan, so nothing is released.")
-    facts = contents.write(
+    stated = contents.write(
         folder.release,
-        setup.fixed_body() | devices.first_copy(state.released),
+        setup.pipeline.fixed_weights | devices.first_copy(state.released),
         setup.blueprint.as_json(),
         statement.facts(plan, _circumstances(setup, folder, plan, sweep)),
-        lineage.public_images(setup.config, plan, setup.data_settings, lambda _: setup.data),
+        setup.lineage.public_images(plan, setup.data_settings, lambda _: setup.data),
     )
-    html = page.render(history.rows, scores, setup.data.classes, facts)
-    files.write_atomically(folder.path / "report.html", html)
-    figures = ("accuracy", "accuracy_top5", "loss")
+    try:
+        from jax_privacy.runs.report import page
+    except ModuleNotFoundError as error:  # A GPU node with no network may have only the essentials.
+        console.warn(f"report.html was not written, since {error.name} is not installed.")
+    else:
+        folder.write_report(page.render(history.rows, scores, setup.data.classes, stated))
+    figure = history.rows[-1].get
     return {
-        **{
-            name + end: history.rows[-1].get(name + end)
-            for end in ("", "_last")
-            for name in figures
-        },
+        "format_version": RESULT_VERSION,
+        "accuracy": figure("accuracy"),
+        "accuracy_top5": figure("accuracy_top5"),
+        "loss": figure("loss"),
+        "accuracy_last": figure("accuracy_last"),
+        "accuracy_top5_last": figure("accuracy_top5_last"),
+        "loss_last": figure("loss_last"),
         "evaluation_examples": scores.count if scores else 0,
         **plan.as_json(),
         "seconds": history.seconds,
         "examples_per_second": plan.batch_size * plan.steps / (history.seconds or np.inf),
-        "releasable": facts["releasable"],
-        "not_releasable_because": facts["not_releasable_because"],
+        "releasable": stated["releasable"],
+        "not_releasable_because": stated["not_releasable_because"],
     }
 
 
@@ -74,7 +81,7 @@ def _circumstances(
     origin = None
     if setup.pretrained:
         digest = begun["fingerprints"]["pretrained weights"]
-        origin = {"source": setup.pretrained.source, "sha256": digest}
+        origin = statement.Origin(source=setup.pretrained.source, sha256=digest)
     circumstances = statement.Circumstances(
         config.data.group_column,
         config.data.images_per_group,
@@ -90,4 +97,4 @@ def _circumstances(
         has_unknown_ancestor=False,
         sweep=sweep,
     )
-    return lineage.with_parents_limits(config, plan, circumstances)
+    return setup.lineage.with_parents_limits(plan, circumstances)

@@ -8,17 +8,15 @@ from jax_privacy import console
 from jax_privacy.config import identity
 from jax_privacy.errors import UserError, listing
 from jax_privacy.runs.assembly.setup import Setup
-
-# What a run, or an audit, recorded of itself: at least its "settings" and "fingerprints".
-Record = dict[str, Any]
+from jax_privacy.runs.folder.formats import Identity, RunRecord
 
 
-def holds(begun: Record, setup: Setup, settings: dict[str, Any]) -> bool:
+def holds(begun: Identity, setup: Setup, settings: dict[str, Any]) -> bool:
     return not (_changed_settings(begun, settings) or _changed_content(begun, setup))
 
 
-def require(folder: Path, begun: Record, setup: Setup, settings: dict[str, Any]) -> None:
-    """The same noise on another gradient would give the difference away."""
+def require(folder: Path, begun: Identity, setup: Setup, settings: dict[str, Any]) -> None:
+    """Refuses any change: the same noise on another gradient would give the difference away."""
     if changes := _changed_settings(begun, settings) or _changed_content(begun, setup):
         raise UserError(
             f"{folder} holds a run with other settings or data. Change them back to resume it, or "
@@ -38,13 +36,13 @@ def evaluation_fingerprint(setup: Setup) -> str | None:
     return None if split is None else split.fingerprint[:32]
 
 
-def scored_other_data(begun: Record, setup: Setup) -> bool:
-    """It is the same run all the same, since training never sees that data."""
+def scored_other_data(begun: RunRecord, setup: Setup) -> bool:
+    """Whether the evaluation split has changed. That does not make it another run."""
     return "evaluation" in begun and begun["evaluation"] != evaluation_fingerprint(setup)
 
 
 def default_folder(
-    stem: str, setup: Setup, settings: dict[str, Any], read: Callable[[Path], Record | None]
+    stem: str, setup: Setup, settings: dict[str, Any], read: Callable[[Path], Identity | None]
 ) -> Path:
     """Where this run began, however its paths were spelled then; or else a new name under runs/.
 
@@ -62,7 +60,7 @@ def default_folder(
     return named
 
 
-def _changed_settings(begun: Record, settings: dict[str, Any]) -> list[str]:
+def _changed_settings(begun: Identity, settings: dict[str, Any]) -> list[str]:
     before, now = identity.with_defaults(begun["settings"]), settings
     if begun["fingerprints"]:  # An audit of format 1 has none, and is known by its paths alone.
         before, now = identity.without_places(before), identity.without_places(now)
@@ -73,7 +71,7 @@ def _changed_settings(begun: Record, settings: dict[str, Any]) -> list[str]:
     ]
 
 
-def _changed_content(begun: Record, setup: Setup) -> list[str]:
+def _changed_content(begun: Identity, setup: Setup) -> list[str]:
     """Of the fingerprints that both have. An earlier release or library took others."""
     before, now = begun["fingerprints"], setup.fingerprints
     return [f"{name}: changed" for name in now if before.get(name, now[name]) != now[name]]

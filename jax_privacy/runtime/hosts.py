@@ -106,6 +106,17 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def say(message: str) -> None:
+    """Once, however many hosts there are."""
+    if is_leader():
+        console.say(message)
+
+
+def agree_on(value: Any) -> bool:
+    """Whether every host has the same JSON value."""
+    return not any(highest(from_leader(lambda: value) != value))
+
+
 def gather(values: np.ndarray) -> np.ndarray:
     """Every host's 32-bit values, along a new first axis."""
     if jax.process_count() == 1:

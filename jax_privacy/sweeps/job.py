@@ -10,8 +10,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from jax_privacy import console
 from jax_privacy.errors import RunError, Stopped, UserError
 
@@ -77,28 +75,15 @@ def failure_mark(run_folder: Path) -> Path:
     return run_folder.with_name(f"{run_folder.name}.failed")
 
 
-def start_mark(sweep: Path, name: str) -> Path:
-    return sweep / "private" / "begun" / name
-
-
-def note_start(sweep: Path, name: str) -> None:
-    """Outside the run's folder, so that deleting that does not take its budget off the books."""
-    if (sweep / "runs" / name / "config.json").exists():
-        start_mark(sweep, name).parent.mkdir(parents=True, exist_ok=True)
-        start_mark(sweep, name).touch()
-
-
 def _train(job: Job) -> int:
     from jax_privacy.config import identity, load_config, override
     from jax_privacy.runs.assembly.setup import Setup
     from jax_privacy.runs.folder.run_folder import RunFolder
-    from jax_privacy.runs.running import Run
-    from jax_privacy.sweeps.results import sweep_around
+    from jax_privacy.runs.running import complete
+    from jax_privacy.sweeps.results import note_start, sweep_around
 
     # A run that outlived a killed sweep may still be at work; it is left to finish.
-    if (job.folder / "private").exists():
-        with filelock.FileLock(job.folder / "private" / "lock"):
-            pass
+    RunFolder(job.folder).wait_until_unclaimed()
     try:
         config = load_config(job.config)
         override(config, job.overrides)
@@ -107,7 +92,7 @@ def _train(job: Job) -> int:
         setup = Setup(config, Path(job.sweep, "private", "features"))
         if job.fingerprint not in ("", setup.data.listed.fingerprint):
             raise UserError("The data has changed since the sweep was planned. Change it back.")
-        Run(setup, RunFolder(job.folder), sweep_around(Path(job.sweep), job.name)).complete()
+        complete(setup, RunFolder(job.folder), sweep_around(Path(job.sweep), job.name))
     except (UserError, RunError) as error:
         console.say(str(error))
         return 128 + error.signal_number if isinstance(error, Stopped) else 1

@@ -13,6 +13,8 @@ from jax_privacy.data import dataset
 from jax_privacy.data.split import Split
 from jax_privacy.runs.assembly.setup import Setup
 
+_VERSION = 1
+
 
 @dataclasses.dataclass(frozen=True)
 class Members:
@@ -31,7 +33,7 @@ class Store:
         self._keys: dict[str, list[str]] = {}
         self._members: dict[str, Members] = {}
         if self._folder and (self._folder / "runs.json").exists():
-            self._keys = files.read_json(self._folder / "runs.json")["runs"]
+            self._keys = files.read_json(self._folder / "runs.json", _VERSION)["runs"]
 
     def add(self, names: list[str], setup: Setup, begun: Container[str]) -> None:
         """A run that has begun keeps the members that it had as well."""
@@ -54,7 +56,7 @@ class Store:
         for key, members in self._members.items():
             np.savez(content := io.BytesIO(), **dataclasses.asdict(members))
             files.write_atomically(self._folder / f"{key}.npz", content.getvalue())
-        files.write_json(self._folder / "runs.json", {"runs": self._keys})
+        files.write_json(self._folder / "runs.json", {"runs": self._keys}, _VERSION)
 
     def scored_elsewhere(self) -> set[str]:
         """The runs that train on a private image or group that some run scores."""

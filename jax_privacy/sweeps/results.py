@@ -15,10 +15,10 @@ from jax_privacy.release import contents, statement
 from jax_privacy.release.statement import Circumstances, Sweep
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.sweeps import budget
-from jax_privacy.sweeps.job import failure_mark, note_start, start_mark
+from jax_privacy.sweeps.job import failure_mark
 from jax_privacy.sweeps.survey import Survey
 
-INDEX = "sweep.json"
+INDEX, _VERSION = "sweep.json", 1
 _DELETED = " deleted "
 
 
@@ -48,8 +48,8 @@ class SweepResult:
 
 
 def record(folder: Path, survey: Survey) -> None:
-    """Runs from an earlier form of the sweep stay on the books: their budget is spent."""
-    earlier = files.read_json(folder / INDEX)["runs"] if (folder / INDEX).exists() else {}
+    """Runs that have left the grid still count in the total, since their budget is spent."""
+    earlier = files.read_json(folder / INDEX, _VERSION)["runs"] if (folder / INDEX).exists() else {}
     experiment = survey.experiment
     rows = [
         {"label": row.label, "published": row.published, "runs": [spec.name for spec in row.runs]}
@@ -62,9 +62,10 @@ def record(folder: Path, survey: Survey) -> None:
     files.write_json(
         folder / INDEX,
         {"title": experiment.title, "note": experiment.note, "rows": rows, "runs": runs},
+        _VERSION,
     )
     for old, new in deleted.items():
-        start_mark(folder, old).rename(start_mark(folder, new))
+        _start_mark(folder, old).rename(_start_mark(folder, new))
 
 
 def _deleted_runs(folder: Path, runs: budget.Runs) -> dict[str, str]:
@@ -72,10 +73,10 @@ def _deleted_runs(folder: Path, runs: budget.Runs) -> dict[str, str]:
     deleted = {}
     for name in runs:
         note_start(folder, name)
-        is_gone = not (folder / "runs" / name / "config.json").exists()
-        if start_mark(folder, name).exists() and is_gone and _DELETED not in name:
+        is_gone = not _home(folder, name).has_begun
+        if _start_mark(folder, name).exists() and is_gone and _DELETED not in name:
             names = (f"{name}{_DELETED}{number}" for number in itertools.count())
-            deleted[name] = next(each for each in names if not start_mark(folder, each).exists())
+            deleted[name] = next(each for each in names if not _start_mark(folder, each).exists())
     return deleted
 
 
@@ -83,7 +84,7 @@ def sweep_around(folder: Path, name: str) -> Sweep | None:
     """For that run's statement. It counts the runs that have begun, and those still to come."""
     if not (folder / INDEX).exists():
         return None
-    index = files.read_json(folder / INDEX)
+    index = files.read_json(folder / INDEX, _VERSION)
     planned = {name, *(each for row in index["rows"] for each in row["runs"])}
     runs = {n: facts for n, facts in index["runs"].items() if n in planned or _has_begun(folder, n)}
     return budget.around(name, runs)
@@ -91,8 +92,8 @@ def sweep_around(folder: Path, name: str) -> Sweep | None:
 
 def restate_totals(folder: Path) -> None:
     """A sweep that has grown spends more than its earlier releases say."""
-    for name in files.read_json(folder / INDEX)["runs"]:
-        home = RunFolder(folder / "runs" / name)
+    for name in files.read_json(folder / INDEX, _VERSION)["runs"]:
+        home = _home(folder, name)
         with contextlib.suppress(UserError):  # Deleted or damaged, which is for `verify` to tell.
             if home.result() is None or (found := contents.Release(home.release)).version == 1:
                 continue
@@ -104,19 +105,15 @@ def restate_totals(folder: Path) -> None:
                 now = statement.facts(
                     Plan.from_json(stated), dataclasses.replace(before, sweep=sweep)
                 )
-                contents.write_statement(found.folder, stated | now)
+                contents.write_statement(found.folder, {**stated, **now})
 
 
 def read(folder: Path) -> SweepResult:
     if not (folder / INDEX).is_file():
         raise UserError(f"{folder} has no {INDEX}. Give the --workdir of a sweep.")
-    index = files.read_json(folder / INDEX)
+    index = files.read_json(folder / INDEX, _VERSION)
     runs, homes = index["runs"], folder / "runs"
-    finished = {
-        name: files.read_json(homes / name / "result.json")
-        for name in runs
-        if (homes / name / "result.json").exists()
-    }
+    finished = {name: result for name in runs if (result := _home(folder, name).result())}
     for name, result in finished.items():
         runs[name]["plan"] = result
 
@@ -140,4 +137,19 @@ def read(folder: Path) -> SweepResult:
 
 
 def _has_begun(folder: Path, name: str) -> bool:
-    return start_mark(folder, name).exists() or (folder / "runs" / name / "config.json").exists()
+    return _start_mark(folder, name).exists() or _home(folder, name).has_begun
+
+
+def note_start(folder: Path, name: str) -> None:
+    """Outside the run's folder, so that it still counts in the total if that is deleted."""
+    if _home(folder, name).has_begun:
+        _start_mark(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        _start_mark(folder, name).touch()
+
+
+def _start_mark(folder: Path, name: str) -> Path:
+    return folder / "private" / "begun" / name
+
+
+def _home(folder: Path, name: str) -> RunFolder:
+    return RunFolder(folder / "runs" / name)

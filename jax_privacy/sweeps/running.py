@@ -16,12 +16,12 @@ import submitit
 from jax_privacy import console, files
 from jax_privacy.errors import RunError, Stopped, UserError
 from jax_privacy.runs.assembly import planning
-from jax_privacy.runs.folder.run_folder import claim
+from jax_privacy.runs.folder.run_folder import RunFolder, claim
 from jax_privacy.sweeps import budget, results, survey, tables
 from jax_privacy.sweeps.definition import Experiment
 from jax_privacy.sweeps.job import Job, failure_mark
 
-_MARKER = "jobs.json"
+_MARKER, _MARKER_VERSION = "jobs.json", 1
 _A_YEAR_IN_MINUTES = 365 * 24 * 60
 
 
@@ -47,7 +47,7 @@ def run(experiment: Experiment, folder: Path, slurm: dict[str, Any] | None) -> i
     with claim(folder, _MARKER):
         found = survey.take(experiment, folder)
         if not (private / _MARKER).exists():
-            files.write_json(private / _MARKER, {"queued": {}})
+            files.write_json(private / _MARKER, {"queued": {}}, _MARKER_VERSION)
         found.store.save()
         for each in (folder / "runs", private / "logs"):
             each.mkdir(exist_ok=True)
@@ -113,7 +113,7 @@ def _let_the_run_save(controller: int) -> None:
 def _run_on_slurm(jobs: list[Job], private: Path, options: dict[str, Any]) -> None:
     """Jobs that an earlier call queued, and that are still alive, are awaited and not doubled."""
     logs = private / "submitit"
-    earlier = files.read_json(private / _MARKER)["queued"]
+    earlier = files.read_json(private / _MARKER, _MARKER_VERSION)["queued"]
     known: dict[str, Any] = {
         job.name: submitit.SlurmJob(logs, earlier[job.name]) for job in jobs if job.name in earlier
     }
@@ -129,7 +129,9 @@ def _run_on_slurm(jobs: list[Job], private: Path, options: dict[str, Any]) -> No
     except submitit.core.utils.FailedJobError as error:
         raise RunError(f"Slurm refused the jobs: {error}") from None
     files.write_json(
-        private / _MARKER, {"queued": {name: each.job_id for name, each in queued.items()}}
+        private / _MARKER,
+        {"queued": {name: each.job_id for name, each in queued.items()}},
+        _MARKER_VERSION,
     )
     console.say(f"{len(queued)} job(s) are with Slurm. They go on even if this command is stopped.")
     while jobs:
@@ -149,12 +151,12 @@ def _is_alive(job_id: str) -> bool:
 
 
 def _is_finished(job: Job) -> bool:
-    return (job.folder / "result.json").exists() and not (job.folder / "private/secret").exists()
+    return RunFolder(job.folder).is_finished
 
 
 def _announce(job: Job) -> None:
-    if _is_finished(job):
-        accuracy = files.read_json(job.folder / "result.json")["accuracy"]
+    if _is_finished(job) and (result := RunFolder(job.folder).result()):
+        accuracy = result["accuracy"]
         console.say(
             f"{job.name}: " + ("finished" if accuracy is None else f"accuracy {accuracy:.2%}")
         )

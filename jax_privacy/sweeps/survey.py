@@ -14,6 +14,7 @@ from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs import sameness
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.runs.folder.formats import RunRecord
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.sweeps.definition import Experiment, Row, seeds_of
 from jax_privacy.sweeps.members import Store
@@ -67,7 +68,7 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
     return survey
 
 
-def _require_same(home: Path, begun: sameness.Record, setup: Setup, row: Row) -> None:
+def _require_same(home: Path, begun: RunRecord, setup: Setup, row: Row) -> None:
     sameness.require(home, begun, setup, _settings(row, home.name))
     if sameness.scored_other_data(begun, setup):
         raise UserError(
@@ -98,7 +99,7 @@ def _settings(row: Row, name: str) -> dict[str, object]:
     return identity.of(row.config) | seeds_of(name, row.config)
 
 
-def _as_begun_elsewhere(row: Row, setup: Setup, begun: dict[str, sameness.Record]) -> Row:
+def _as_begun_elsewhere(row: Row, setup: Setup, begun: dict[str, RunRecord]) -> Row:
     """A run's name follows the spelling of its paths, which must not get it trained twice."""
     for name, record in sorted(begun.items()):
         if sameness.holds(record, setup, _settings(row, name)):

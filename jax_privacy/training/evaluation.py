@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import scipy.special
 
 from jax_privacy import console
 from jax_privacy.data.augment import Preprocessing
@@ -18,32 +17,12 @@ from jax_privacy.models.kernels import XLA, Backend
 from jax_privacy.models.model import Mode, Model, Weights
 from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import Devices, on_cpu
+from jax_privacy.tasks import Scores, Task
 from jax_privacy.training.trainer import Trainer
 from jax_privacy.training.updater import Updater
 
 Reader = Callable[[np.ndarray], np.ndarray]
 _PIXELS_AT_ONCE = 16 * 112 * 112
-
-
-@dataclasses.dataclass(frozen=True)
-class Scores:
-    """`confusion[true, predicted]` counts images."""
-
-    confusion: np.ndarray
-    top5_hits: int
-    total_loss: float
-
-    @property
-    def count(self) -> int:
-        return int(self.confusion.sum())
-
-    def as_json(self, suffix: str = "") -> dict[str, float | None]:
-        loss = self.total_loss / self.count
-        return {
-            f"accuracy{suffix}": int(self.confusion.trace()) / self.count,
-            f"accuracy_top5{suffix}": self.top5_hits / self.count,
-            f"loss{suffix}": loss if math.isfinite(loss) else None,
-        }
 
 
 @dataclasses.dataclass
@@ -103,24 +82,14 @@ class Evaluator:
                 found = self.devices.fetch(forward(weights, inputs))
                 yield positions, found.reshape(rows, *found.shape[2:])[: len(positions)]
 
-    def score(self, weights: Weights, split: Split) -> Scores:
-        (classes,) = self.model.output_shape
-        confusion = np.zeros((classes, classes), np.int32)
-        top5_hits, total_loss = 0, 0.0
+    def score(self, weights: Weights, split: Split, task: Task) -> Scores:
+        one = task.outcomes(np.zeros((1, *self.model.output_shape)), split.labels[:1])
+        outcomes = np.zeros((len(split), one.shape[1]), np.float32)
         for positions, logits in self.outputs(weights, split.read, len(split)):
-            labels = split.labels[positions]
-            np.add.at(confusion, (labels, logits.argmax(axis=1)), 1)
-            best = np.argsort(-logits, axis=1, kind="stable")[:, :5]
-            top5_hits += int((best == labels[:, None]).sum())
-            if len(labels):
-                with np.errstate(invalid="ignore"):
-                    chances = scipy.special.log_softmax(logits.astype(np.float64), axis=1)
-                total_loss -= chances[np.arange(len(labels)), labels].sum()
-        return Scores(
-            hosts.gather(confusion).sum(axis=0),
-            int(hosts.gather(np.array(top5_hits, np.int32)).sum()),
-            float(hosts.gather(np.array(total_loss, np.float32)).sum()),
-        )
+            if len(positions):
+                outcomes[positions] = task.outcomes(logits, split.labels[positions])
+        # Each host has filled in its own rows, and left the others at zero.
+        return task.scores(hosts.gather(outcomes).sum(axis=0), split.labels)
 
     @functools.cached_property
     def forward(self) -> Any:
@@ -145,7 +114,7 @@ class Scorer:
         if scores is None:
             return {}
         last = self._score(trainer, trainer.state.last) if trainer.state.average else scores
-        return {**scores.as_json(), **last.as_json("_last")}
+        return {**scores.metrics, **{f"{name}_last": x for name, x in last.metrics.items()}}
 
     def released(self, trainer: Trainer) -> Scores | None:
         if self.split is None:
@@ -158,4 +127,4 @@ class Scorer:
         assert self.split is not None
         if self._evaluator is None or self._evaluator[0] is not trainer.updater:
             self._evaluator = trainer.updater, Evaluator.of_updater(trainer.updater)
-        return self._evaluator[1].score(weights, self.split)
+        return self._evaluator[1].score(weights, self.split, trainer.updater.recipe.objective.task)

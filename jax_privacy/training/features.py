@@ -20,6 +20,8 @@ from jax_privacy.errors import RunError, UserError
 from jax_privacy.models.model import Model, Weights
 from jax_privacy.training.evaluation import Evaluator
 
+_CACHE_VERSION = 1
+
 
 @dataclasses.dataclass(frozen=True)
 class CachedViews:
@@ -76,7 +78,7 @@ class FeatureCache:
 
     def _side(self, split: Split, mirrored: bool) -> _Stored:
         settings = [self.architecture, dataclasses.asdict(self.preprocessing), mirrored]
-        digest = hashlib.sha256(json.dumps([files.FORMAT_VERSION, *settings]).encode())
+        digest = hashlib.sha256(json.dumps([_CACHE_VERSION, *settings]).encode())
         for array in (split.digests, *(self.weights[name] for name in sorted(self.weights))):
             digest.update(np.asarray(array).tobytes())
         path = self.folder / f"{digest.hexdigest()[:32]}.npy"

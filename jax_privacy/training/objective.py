@@ -1,14 +1,14 @@
-"""One record's loss: the cross-entropy, averaged over its images and their views."""
+"""One record's loss: the task's, averaged over its images and their views."""
 
 import dataclasses
 
 import jax
 import jax.numpy as jnp
-import optax
 
 from jax_privacy.data.augment import WORDS_PER_VIEW, Views
 from jax_privacy.data.records import Batch
 from jax_privacy.models.model import Mode, Model, Weights
+from jax_privacy.tasks import SINGLE_LABEL, Task
 from jax_privacy.training.layout.layout import Layout
 
 
@@ -17,6 +17,7 @@ class Objective:
     model: Model
     views: Views
     precision: str = "float32"
+    task: Task = SINGLE_LABEL
 
     def loss(self, weights: Weights, record: Batch, layout: Layout) -> jax.Array:
         slots, count = len(record.labels), self.views.multiplicity
@@ -25,7 +26,7 @@ class Objective:
         views = jax.vmap(self.views)(record.inputs, words[..., :WORDS_PER_VIEW])
         flat = Batch(
             views.reshape(slots * count, *views.shape[2:]),
-            jnp.repeat(record.labels, count),
+            jnp.repeat(record.labels, count, axis=0),
             jnp.repeat(record.shares / count, count),
             words[..., WORDS_PER_VIEW:].reshape(-1, 2),
         )
@@ -34,7 +35,8 @@ class Objective:
         def share_of(chunk: Batch) -> jax.Array:
             keys = jax.random.wrap_key_data(chunk.keys, impl="threefry2x32")
             logits = self.model.apply(weights, chunk.inputs, mode, keys)
-            return jnp.sum(chunk.shares * self.view_losses(logits, chunk.labels))
+            targets = self.task.targets(chunk.labels, logits.shape[-1])
+            return jnp.sum(chunk.shares * self.task.losses(logits, targets))
 
         size = layout.views_per_chunk
         if not 0 < size < slots * count:
@@ -43,10 +45,6 @@ class Objective:
         chunks = jax.tree.map(lambda x: _in_chunks(x, size, "edge"), flat)
         chunks = chunks._replace(shares=_in_chunks(flat.shares, size, "constant"))
         return jax.lax.map(jax.checkpoint(share_of, prevent_cse=False), chunks).sum()
-
-    def view_losses(self, logits: jax.Array, labels: jax.Array) -> jax.Array:
-        one_hot = jax.nn.one_hot(labels, logits.shape[-1], dtype=logits.dtype)
-        return jnp.asarray(optax.softmax_cross_entropy(logits, one_hot))
 
 
 def _in_chunks(x: jax.Array, size: int, padding: str) -> jax.Array:

@@ -48,8 +48,8 @@ class Check:
 
     def memory_choice(self, limit_gb):
         """Comes first, while the device's peak is still that of compiling and this update."""
-        wishes = path_timing.with_likeliest_path(Layout(0, 0, "auto"))
-        updater, needed = path_timing.choose(self.recipe, wishes, limit_gb)
+        requested = path_timing.with_likeliest_path(Layout(0, 0, "auto"))
+        updater, needed = path_timing.choose(self.recipe, requested, limit_gb)
         after_tuning = peak_bytes()  # Tuning kernels draws on the same pool.
         with Trainer(updater, self.setup.records(), Secret.fresh(), self.start) as trainer:
             trainer.update()
@@ -185,7 +185,9 @@ def main():
         figures[name] = stage()
         # Written each time, so that a job that is cut off keeps what it measured.
         passed = "training" in figures and not check.failures
-        files.write_json(options.json, {**figures, "failures": check.failures, "passed": passed})
+        files.write_json(
+            options.json, {**figures, "failures": check.failures, "passed": passed}, version=1
+        )
     print("\nFAILED: " + "; ".join(check.failures) if check.failures else "\nAll checks passed.")
     print(f"The figures are in {options.json}.")
     return bool(check.failures)

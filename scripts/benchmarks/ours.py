@@ -48,7 +48,7 @@ def trainer_for(config):
     setup = Setup(config)
     recipe = setup.recipe(setup.solve())
     updater, _ = path_timing.choose(
-        recipe, from_config.layout_wishes(config), config.training.memory_limit_gb
+        recipe, from_config.requested_layout(config), config.training.memory_limit_gb
     )
     updater.compile()
     memory.release_unused()

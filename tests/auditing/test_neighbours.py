@@ -55,7 +55,7 @@ def summed(folder, rows, changes, same_keys):
             config.model.options.update(solver="euler", steps=1, width=4)
     setup, secret = Setup(config, folder / "features"), Secret.from_seed(0)
     recipe = setup.recipe(setup.solve())
-    updater, _ = path_timing.choose(recipe, from_config.layout_wishes(config), 0)
+    updater, _ = path_timing.choose(recipe, from_config.requested_layout(config), 0)
     weights = setup.initial_weights(recipe.plan, secret)
     same_keys(len(setup.records()))
     with trainer.Trainer(

@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from jax_privacy.errors import UserError
-from jax_privacy.models import pretrained, registry
+from jax_privacy.models import pretrained
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.model import Mode, Model
-from jax_privacy.runs.assembly import starting_weights
 from jax_privacy.runtime.devices import compiler_options
 
 IMAGES = np.random.RandomState(0).standard_normal((1, 112, 112, 3)).astype(np.float32)
@@ -19,12 +18,9 @@ IMAGES = np.random.RandomState(0).standard_normal((1, 112, 112, 3)).astype(np.fl
 
 def features(name, conv):
     given = pretrained.load(name)
-    architecture = {**given.architecture, "normalise_features": False}
-    network = registry.build(architecture, 2, IMAGES.shape[1:])
-    weights = starting_weights.fitted(
-        given, Model(network, IMAGES.shape[1:]), ("a", "b"), new_head=True
-    )
-    apply = Model(network.features, IMAGES.shape[1:]).apply
+    shape = IMAGES.shape[1:]
+    weights = given.architecture.adapted(given.weights, shape)
+    apply = Model(given.architecture.features, shape).apply
     run = jax.jit(apply, static_argnums=2, compiler_options=compiler_options(BACKENDS[conv], 1))
     return np.asarray(run(weights, IMAGES, Mode(backend=BACKENDS[conv])))[0]
 

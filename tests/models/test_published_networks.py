@@ -58,7 +58,7 @@ def length(x):
 
 @pytest.mark.parametrize("conv", BACKENDS)
 def test_wrn_16_4(conv):
-    figures, model, weights, images = on_fixed_weights(WideResNet(10, 16, 4), "wrn_16_4")
+    figures, model, weights, images = on_fixed_weights(WideResNet(16, 4).network(10), "wrn_16_4")
     # Two of the reference's ReLU inputs are within rounding of zero, and the side that one falls
     # on moves a norm by 1.6%. Without this, the verdict would depend on the host's CPU.
     options = {**compiler_options(BACKENDS[conv], 1), **PORTABLE_ROUNDING}
@@ -95,7 +95,7 @@ def into_widest_gap(values):
 @pytest.fixture(scope="module")
 def clear_of_zero():
     """The published input, with biases shifted so that no rounding can flip a ReLU."""
-    figures, model, weights, images = on_fixed_weights(WideResNet(10, 16, 4), "wrn_16_4")
+    figures, model, weights, images = on_fixed_weights(WideResNet(16, 4).network(10), "wrn_16_4")
     blocks = [f"Block_{g}Conv_{b}_{half}" for g in (1, 2, 3) for b in (0, 1) for half in (0, 1)]
 
     @jax.jit
@@ -133,7 +133,7 @@ def test_wrn_16_4_as_training_compiles_it(conv, clear_of_zero):
 
 @pytest.mark.parametrize("conv", ["winograd", "xla", "cudnn"])
 def test_nf_resnet_50(conv):
-    figures, model, weights, images = on_fixed_weights(NFResNet(10), "nf_resnet_50")
+    figures, model, weights, images = on_fixed_weights(NFResNet().network(10), "nf_resnet_50")
     run = jax.jit(
         model.apply, static_argnums=2, compiler_options=compiler_options(BACKENDS[conv], 1)
     )
@@ -157,11 +157,11 @@ def test_scattering_matches_kymatio(shape):
 @pytest.mark.parametrize(
     ("network", "shape", "count"),
     [
-        (WideResNet(10, 40, 4), (32, 32, 3), 8_961_306),
-        (WideResNet(10, 28, 10), (32, 32, 3), 36_500_378),
-        (NFResNet(1000), (224, 224, 3), 25_557_048),
-        (TanhCNN(10), (28, 28, 1), 26_010),
-        (TanhCNN(10), (32, 32, 3), 550_570),
+        (WideResNet(40, 4).network(10), (32, 32, 3), 8_961_306),
+        (WideResNet(28, 10).network(10), (32, 32, 3), 36_500_378),
+        (NFResNet().network(1000), (224, 224, 3), 25_557_048),
+        (TanhCNN().network(10), (28, 28, 1), 26_010),
+        (TanhCNN().network(10), (32, 32, 3), 550_570),
     ],
 )
 def test_published_sizes(network, shape, count):
@@ -169,7 +169,7 @@ def test_published_sizes(network, shape, count):
 
 
 def test_the_wrn_starts_with_variance_one_over_fan_in():
-    model = Model(WideResNet(100, 10, 4), (8, 8, 3))
+    model = Model(WideResNet(10, 4).network(100), (8, 8, 3))
     weights = model.initial_weights(0)
     conv, head = weights["wide_res_net/Block_3Conv_0_1/w"], weights["wide_res_net/Softmax/w"]
     assert conv.var() * 9 * 256 == pytest.approx(1, abs=0.02)
@@ -181,7 +181,7 @@ def test_the_wrn_starts_with_variance_one_over_fan_in():
 
 def test_the_wrn_switches_remove_their_weights():
     def kinds(**switches):
-        names = Model(WideResNet(10, 10, 1, **switches), (8, 8, 3)).shapes
+        names = Model(WideResNet(10, 1, **switches).network(10), (8, 8, 3)).shapes
         return {name.rpartition("/")[2] for name in names}
 
     assert kinds() - kinds(group_norm=False) == {"scale", "offset"}

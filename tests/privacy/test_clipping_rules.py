@@ -13,7 +13,7 @@ from tests.toys import noisy_sums, toy
 
 HOSTILE = {
     "huge": lambda gradient, _: jax.tree.map(lambda x: 1e15 * x, gradient),
-    "not a number": lambda gradient, _: jax.tree.map(lambda x: x / (x[0] > 0), gradient),
+    "not a number": lambda gradient, _: jax.tree.map(lambda x: x / (x[0, 0] > 0), gradient),
     "half precision": lambda gradient, _: jax.tree.map(lambda x: x.astype(jnp.float16), gradient),
     "a constant": lambda gradient, _: jax.tree.map(lambda x: 0 * x + 7, gradient),
 }

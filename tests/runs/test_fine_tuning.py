@@ -97,7 +97,7 @@ def test_from_a_spreadsheet_to_predictions_elsewhere(command, tmp_path):
 
 @pytest.mark.parametrize("form", ["dill", "npz", "orbax"])
 def test_de_et_als_checkpoints(form, tmp_path):
-    weights = Model(WideResNet(10, 16, 2), (16, 16, 3)).initial_weights(3)
+    weights = Model(WideResNet(16, 2).network(10), (16, 16, 3)).initial_weights(3)
     params = {}
     for name, value in weights.items():
         module, _, leaf = name.rpartition("/")
@@ -112,12 +112,14 @@ def test_de_et_als_checkpoints(form, tmp_path):
         with ocp.PyTreeCheckpointer() as writer:
             writer.save(path, tree)
     found, setup = starting_weights({"model.weights": str(path)})
-    assert (setup.blueprint.architecture["depth"], setup.blueprint.architecture["width"]) == (16, 2)
+    assert (setup.blueprint.architecture.depth, setup.blueprint.architecture.width) == (16, 2)
     assert (helpers.flat(found) == helpers.flat(weights)).all()
 
 
 def test_the_head_is_replaced_only_when_the_classes_differ_or_it_is_asked_for(tmp_path):
-    np.savez(tmp_path / "ten.npz", **Model(WideResNet(10, 10, 1), (16, 16, 3)).initial_weights(0))
+    np.savez(
+        tmp_path / "ten.npz", **Model(WideResNet(10, 1).network(10), (16, 16, 3)).initial_weights(0)
+    )
 
     def head(**changes):
         return starting_weights({"model.weights": str(tmp_path / "ten.npz"), **changes})[0][

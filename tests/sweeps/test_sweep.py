@@ -129,7 +129,9 @@ def test_the_table_has_median_and_range_counts_old_runs_and_keeps_names_as_text(
             (tmp_path / "runs" / spec.name).mkdir(parents=True)
             for name in ("result.json", "config.json"):
                 files.write_json(
-                    tmp_path / "runs" / spec.name / name, {**plan.as_json(), "accuracy": accuracy}
+                    tmp_path / "runs" / spec.name / name,
+                    {**plan.as_json(), "accuracy": accuracy},
+                    1,
                 )
     markdown = tables.write(tmp_path)
     assert (

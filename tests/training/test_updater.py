@@ -26,7 +26,7 @@ from tests.helpers import flat
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (24, 8, 8, 3), np.uint8)
 LABELS = np.arange(24, dtype=np.int32) % 3
-WRN = Model(WideResNet(3, 10, 1), (8, 8, 3))
+WRN = Model(WideResNet(10, 1).network(3), (8, 8, 3))
 VIEWS = Augmentation(Preprocessing((8, 8), (8, 8), 3, (0.5,), (0.25,)), 3, 2, True)
 PLAN = Plan(24, 9, 2, 0.05, 14.0, 1e-5, "rdp")
 
@@ -60,7 +60,7 @@ def test_agrees_with_slow_dp_sgd(layout):
 
 
 def test_mode_none_is_plain_optax():
-    model = Model(TanhCNN(3), (8, 8, 3))
+    model = Model(TanhCNN().network(3), (8, 8, 3))
     plan = Plan(24, 9, 3, 0.0, None, 1e-5)
     optimizer, views = optax.sgd(0.1, momentum=0.9), Augmentation(VIEWS.preprocessing)
     records = toys.records_of(IMAGES, LABELS)
@@ -110,8 +110,8 @@ def shift_from_one_huge_record(model, views, conv, precision):
     [
         (WRN, 1),
         (WRN, 8),
-        (Model(TanhCNN(3), (16, 16, 1)), 1),
-        (Model(TanhCNN(3), (8, 8, 3)), 2),
+        (Model(TanhCNN().network(3), (16, 16, 1)), 1),
+        (Model(TanhCNN().network(3), (8, 8, 3)), 2),
     ],
     ids=["wrn-1", "wrn-8", "grey-1", "colour-2"],
 )
@@ -121,7 +121,7 @@ def test_one_huge_record_moves_the_sum_by_at_most_one(model, views, conv, precis
 
 def test_only_uint8_images_and_no_float64_reach_the_device():
     records = toys.records_of(IMAGES, LABELS)
-    model = Model(TanhCNN(3), (8, 8, 3))
+    model = Model(TanhCNN().network(3), (8, 8, 3))
     recipe = toys.recipe_for(PLAN, Objective(model, VIEWS), records, optax.adam(0.1), 0.9)
     with toys.trainer_for(recipe, records, Layout(2, 2, "patches")) as trainer:
         batch = next(trainer._read_from(0))

@@ -14,6 +14,7 @@ from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources.source import (
     PART_NAMES,
     Part,
+    Reader,
     Source,
     named_classes,
     part_by_hash,
@@ -134,3 +135,6 @@ def _linked_twice(root: str, paths: list[str]) -> list[str]:
             problems.append(f"{os.path.join(root, link)}: listed twice, as a link to {target}")
         targets.add(target)
     return problems
+
+
+READER = Reader(read)

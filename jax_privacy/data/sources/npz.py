@@ -6,7 +6,7 @@ import numpy as np
 
 from jax_privacy.data.images.indexed import ArrayImages
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources.source import Part, Source, numbered_classes, part_by_hash
+from jax_privacy.data.sources.source import Part, Reader, Source, numbered_classes, part_by_hash
 from jax_privacy.errors import UserError
 
 _KEYS = [("{}_images", "{}_labels"), ("x_{}", "y_{}")]
@@ -81,3 +81,6 @@ def _hold_out(everything: Part, share: float) -> dict[str, Part]:
         )
         for name in np.unique(homes)
     }
+
+
+READER = Reader(read)

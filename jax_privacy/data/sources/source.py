@@ -1,13 +1,14 @@
-"""What every reader returns: named parts of labelled images, listed but not yet read."""
+"""What every reader is, and what it returns: parts of labelled images, listed but not yet read."""
 
 import dataclasses
 import hashlib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from jax_privacy.data.images.indexed import Images
+from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
 
 PART_NAMES = {
@@ -40,8 +41,23 @@ class Source:
     is_benchmark: bool = False
     # It has a benchmark's name and sizes, which is no proof.
     resembles_benchmark: bool = False
-    # It came with no splits, so we made the test part.
+    # It came with no splits, so the test part was made by data.holdout.
     is_held_out: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Reader:
+    """One choice of data.name."""
+
+    read: Callable[[DataSettings], Source]
+    # The number of records in each part, if that can be told without opening the data.
+    known_sizes: Callable[[DataSettings], dict[str, int] | None] = lambda _: None
+    # The published mean and standard deviation of each channel. None is ever measured for free.
+    statistics: tuple[tuple[float, ...], tuple[float, ...]] | None = None
+    # The public collection that its images are from. Empty for a user's own.
+    collection: str = ""
+    ships_with_package: bool = False
+    has_columns: bool = False
 
 
 def stable_fraction(key: str | bytes, purpose: str) -> float:

@@ -20,7 +20,7 @@ from jax_privacy.data.images.decoding import UnreadableImage
 from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import folder, tfds_shards
-from jax_privacy.data.sources.source import PART_NAMES, Part, Source, numbered_classes
+from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source, numbered_classes
 from jax_privacy.errors import UserError
 
 # The benchmarks that are too large to download: their TFDS names and official sizes.
@@ -28,14 +28,20 @@ LARGE_BENCHMARKS = {
     "imagenet": ("imagenet2012", {"train": 1_281_167, "val": 50_000}),
     "places365": ("places365_small", {"train": 1_803_460, "val": 36_500}),
 }
+PREFIX = "tfds:"
 _INFO = "dataset_info.json"
+_IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def name_of(data_name: str) -> str:
-    """The TFDS name behind a `data.name`, or '' if it has none."""
+def reader_of(data_name: str) -> Reader:
+    statistics = _IMAGENET_STATISTICS if data_name in LARGE_BENCHMARKS else None
+    return Reader(read, _known_sizes, statistics, collection=data_name)
+
+
+def _tfds_name(data_name: str) -> str:
     if data_name in LARGE_BENCHMARKS:
         return LARGE_BENCHMARKS[data_name][0]
-    return data_name.removeprefix("tfds:") if data_name.startswith("tfds:") else ""
+    return data_name.removeprefix(PREFIX)
 
 
 def find(name: str, path: str) -> Path | None:
@@ -56,9 +62,10 @@ def find(name: str, path: str) -> Path | None:
     return None
 
 
-def known_sizes(settings: DataSettings) -> dict[str, int] | None:
-    name = name_of(settings.name)
-    if name and (prepared := find(name, settings.path)):
+def _known_sizes(settings: DataSettings) -> dict[str, int] | None:
+    if settings.name not in LARGE_BENCHMARKS and not settings.public:
+        return None  # Its copies will be merged, which takes a reading.
+    if prepared := find(_tfds_name(settings.name), settings.path):
         return {part: sum(lengths) for part, (_, lengths) in _shards(prepared).items()}
     if settings.name in LARGE_BENCHMARKS and not settings.path:
         return LARGE_BENCHMARKS[settings.name][1]
@@ -66,7 +73,7 @@ def known_sizes(settings: DataSettings) -> dict[str, int] | None:
 
 
 def read(settings: DataSettings) -> Source:
-    name = name_of(settings.name)
+    name = _tfds_name(settings.name)
     prepared = find(name, settings.path)
     if settings.name not in LARGE_BENCHMARKS:
         return read_prepared(prepared or _prepare(name, settings.path), settings)
@@ -193,3 +200,6 @@ def _prepare(name: str, path: str) -> Path:
     if prepared := find(name, path):
         return prepared
     raise UserError(f"TensorFlow Datasets could not prepare {name}; its reason is above.")
+
+
+READERS = {name: reader_of(name) for name in LARGE_BENCHMARKS}

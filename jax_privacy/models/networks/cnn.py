@@ -6,18 +6,16 @@ import jax
 import jax.numpy as jnp
 
 from jax_privacy.models import layers
+from jax_privacy.models.architecture import BuiltIn
 from jax_privacy.models.model import Mode
-
-SMALLEST_GREY_IMAGE = 16
-SMALLEST_COLOUR_IMAGE = 8
 
 
 @dataclasses.dataclass(frozen=True)
-class TanhCNN:
-    classes: int
+class TanhCNN(BuiltIn):
+    name = "cnn"
 
-    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
-        return self.head(self.features(images, mode), mode)
+    def smallest_side(self, channels: int) -> int:
+        return 16 if channels == 1 else 8
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         grey = images.shape[-1] == 1
@@ -26,8 +24,8 @@ class TanhCNN:
             layers.dense(x.reshape(len(x), -1), "cnn/hidden", mode, 32 if grey else 128)
         )
 
-    def head(self, features: jax.Array, mode: Mode) -> jax.Array:
-        return layers.dense(features, "cnn/head", mode, self.classes)
+    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
+        return layers.dense(features, "cnn/head", mode, classes)
 
 
 def _grey(x: jax.Array, mode: Mode) -> jax.Array:

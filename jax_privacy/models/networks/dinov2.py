@@ -4,30 +4,34 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
+from typing import Any, Self
 
 import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_privacy.errors import UserError
 from jax_privacy.models import initializers, layers
+from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, BuiltIn
 from jax_privacy.models.model import Mode
 
 PATCH = 14
-POSITIONS = "dinov2/embeddings/position_embeddings"
+_POSITIONS = "dinov2/embeddings/position_embeddings"
 _HEAD_WIDTH = 64
 _START = initializers.normal(0.02)
 
 
 @dataclasses.dataclass(frozen=True)
-class DinoV2:
-    classes: int
+class DinoV2(BuiltIn):
+    name = "dinov2"
+    head_settings = ("normalise_features",)
+    hub_models = "DINOv2 small, base and large"
+    statistics = IMAGENET_STATISTICS
+
     depth: int
     width: int
     normalise_features: bool = False
-
-    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
-        return self.head(self.features(images, mode), mode)
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         count, height, width, channels = images.shape
@@ -45,10 +49,33 @@ class DinoV2:
             x = mode.block(functools.partial(_block, mode=mode, name=f"encoder.layer.{number}"))(x)
         return _layer_norm(x[:, 0], "layernorm").astype(jnp.float32)
 
-    def head(self, features: jax.Array, mode: Mode) -> jax.Array:
+    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
         return layers.fine_tuning_head(
-            features, "dinov2/head", mode, self.classes, self.normalise_features
+            features, "dinov2/head", mode, classes, self.normalise_features
         )
+
+    def require_input(self, shape: tuple[int, ...]) -> None:
+        if any(side % PATCH for side in shape[:2]):
+            raise UserError(
+                f"The images are {shape[1]}×{shape[0]}, but DINOv2 takes multiples of {PATCH}. "
+                "Set data.image_size to one, such as 112 or 224."
+            )
+
+    @classmethod
+    def from_hub_config(cls, config: Mapping[str, Any]) -> Self | None:
+        if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn"):
+            return None
+        width = config["hidden_size"]
+        has_usual_heads = config["num_attention_heads"] * _HEAD_WIDTH == width
+        return cls(config["num_hidden_layers"], width) if has_usual_heads else None
+
+    def converted(self, tensors: Arrays) -> Arrays:
+        return _from_transformers(tensors)
+
+    def adapted(self, weights: Arrays, input_shape: tuple[int, ...]) -> Arrays:
+        if _POSITIONS not in weights:  # Strict loading will list it.
+            return weights
+        return weights | {_POSITIONS: _resized_positions(weights[_POSITIONS], *input_shape[:2])}
 
 
 def _block(x: jax.Array, mode: Mode, name: str) -> jax.Array:
@@ -91,7 +118,7 @@ def _scaled(x: jax.Array, name: str) -> jax.Array:
     return layers.multiply(x, scale)
 
 
-def from_transformers(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _from_transformers(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     weights = {}
     for name, value in tensors.items():
         module, _, leaf = name.rpartition(".")
@@ -105,7 +132,7 @@ def from_transformers(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray
     return weights
 
 
-def resized_positions(positions: np.ndarray, height: int, width: int) -> np.ndarray:
+def _resized_positions(positions: np.ndarray, height: int, width: int) -> np.ndarray:
     """For images of another size, interpolated as PyTorch's bicubic mode does."""
     count = positions.shape[1] - 1
     side = math.isqrt(count)

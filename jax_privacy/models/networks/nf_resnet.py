@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+from typing import Self
 
 import haiku as hk
 import jax
 
 from jax_privacy.models import initializers, layers
+from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, BuiltIn
 from jax_privacy.models.model import Mode
 
 _BLOCKS = (3, 4, 6, 3)
@@ -17,11 +19,9 @@ _RELU_GAIN = 1.7139588594436646
 
 
 @dataclasses.dataclass(frozen=True)
-class NFResNet:
-    classes: int
-
-    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
-        return self.head(self.features(images, mode), mode)
+class NFResNet(BuiltIn):
+    name = "nf_resnet"
+    statistics = IMAGENET_STATISTICS
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         x = layers.standardised_conv(images, "NF_ResNet/~/initial_conv", mode, 64, 7, stride=2)
@@ -41,10 +41,14 @@ class NFResNet:
             variance = (variance if index else 1) + _BRANCH_SCALE**2
         return layers.spatial_mean(_activate(x))
 
-    def head(self, features: jax.Array, mode: Mode) -> jax.Array:
+    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
         return layers.dense(
-            features, "NF_ResNet/~/linear", mode, self.classes, initializers.normal(0.01)
+            features, "NF_ResNet/~/linear", mode, classes, initializers.normal(0.01)
         )
+
+    @classmethod
+    def from_checkpoint(cls, weights: Arrays) -> Self | None:
+        return cls() if "NF_ResNet/~/initial_conv/w" in weights else None
 
 
 def _block(

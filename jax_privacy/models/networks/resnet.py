@@ -3,12 +3,14 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
+from typing import Any, Self
 
 import haiku as hk
 import jax
 import numpy as np
 
 from jax_privacy.models import initializers, layers
+from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, BuiltIn
 from jax_privacy.models.model import Mode
 
 BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
@@ -16,13 +18,14 @@ _BATCH_NORM_EPSILON = 1e-5
 
 
 @dataclasses.dataclass(frozen=True)
-class ResNet:
-    classes: int
+class ResNet(BuiltIn):
+    name = "resnet"
+    head_settings = ("normalise_features",)
+    hub_models = "timm's resnet18 and resnet50"
+    statistics = IMAGENET_STATISTICS
+
     depth: int
     normalise_features: bool = False
-
-    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
-        return self.head(self.features(images, mode), mode)
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         x = jax.nn.relu(_conv(images, "conv1", mode, 64, 7, stride=2))
@@ -33,10 +36,18 @@ class ResNet:
                 x = mode.block(block)(x)
         return layers.spatial_mean(x)
 
-    def head(self, features: jax.Array, mode: Mode) -> jax.Array:
+    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
         return layers.fine_tuning_head(
-            features, "resnet/fc", mode, self.classes, self.normalise_features
+            features, "resnet/fc", mode, classes, self.normalise_features
         )
+
+    @classmethod
+    def from_hub_config(cls, config: Mapping[str, Any]) -> Self | None:
+        depths = [depth for depth in BLOCKS if config.get("architecture") == f"resnet{depth}"]
+        return cls(depths[0]) if depths else None
+
+    def converted(self, tensors: Arrays) -> Arrays:
+        return _from_timm(tensors)
 
     def _block(self, x: jax.Array, mode: Mode, stage: int, index: int) -> jax.Array:
         name, width = f"layer{stage + 1}_{index}", 64 * 2**stage
@@ -61,7 +72,7 @@ def _conv(x: jax.Array, name: str, mode: Mode, channels: int, size: int, stride:
     return layers.affine(mode.backend.convolve(x, w, stride, size // 2), scale, bias)
 
 
-def from_timm(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _from_timm(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """What cannot be placed keeps its name, so that strict loading lists it."""
     left = {name: x for name, x in tensors.items() if not name.endswith("num_batches_tracked")}
     weights = {}

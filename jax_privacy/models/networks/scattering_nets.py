@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_privacy.models import initializers, layers
+from jax_privacy.models.architecture import BuiltIn
 from jax_privacy.models.kernels import reference
 from jax_privacy.models.model import Mode
 from jax_privacy.models.networks import scattering
@@ -19,16 +20,18 @@ _ORDER_SCALES = (1, 10, 50)
 
 
 @dataclasses.dataclass(frozen=True)
-class ScatteringNet:
-    classes: int
-    colours: int
+class ScatteringNet(BuiltIn):
+    name = "scattering"
+    head_settings = ("classifier", "feature_statistics")
+    features_have_weights = False
+
     classifier: str
     fine_scale: bool
     group_norm: bool
     feature_statistics: str
 
-    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
-        return self.head(self.features(images, mode), mode)
+    def smallest_side(self, channels: int) -> int:
+        return 8
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         x = self._normalise(scattering.scattering(images), scattering.ORDERS, group_size=3)
@@ -42,21 +45,22 @@ class ScatteringNet:
         cells = fine.reshape(count, rows, 2, columns, -1).swapaxes(2, 3)
         return jnp.concatenate([x, cells.reshape(count, rows, columns, -1)], axis=-1)
 
-    def head(self, x: jax.Array, mode: Mode) -> jax.Array:
+    def head(self, x: jax.Array, mode: Mode, classes: int) -> jax.Array:
         if self.feature_statistics != "none":
             with layers.scope(STATISTICS):
                 mean = hk.get_parameter("mean", x.shape[1:], init=initializers.ZEROS)
                 scale = hk.get_parameter("scale", x.shape[1:], init=initializers.ONES)
             x = ((x - mean[None]) * scale[None]).astype(x.dtype)
         if self.classifier == "cnn":
-            x = _grey_cnn(x, mode) if self.colours == 1 else _colour_cnn(x, mode)
-        return _wide_dense(x.reshape(len(x), -1), self.classes)
+            is_grey = x.shape[-1] < 3 * sum(scattering.ORDERS)
+            x = _grey_cnn(x, mode) if is_grey else _colour_cnn(x, mode)
+        return _wide_dense(x.reshape(len(x), -1), classes)
 
     def _normalise(self, x: jax.Array, orders: tuple[int, ...], group_size: int) -> jax.Array:
         if self.group_norm:
             return reference.group_norm(x, x.shape[-1] // group_size)
         scales = np.repeat(np.array(_ORDER_SCALES[: len(orders)], np.float32), orders)
-        return x * np.tile(scales, self.colours)[None, None, None]
+        return x * np.tile(scales, x.shape[-1] // len(scales))[None, None, None]
 
 
 def _wide_dense(x: jax.Array, classes: int) -> jax.Array:

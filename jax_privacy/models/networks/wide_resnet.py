@@ -2,23 +2,25 @@
 
 import dataclasses
 import functools
+import re
+from typing import Self
 
 import jax
+import numpy as np
 
 from jax_privacy.models import initializers, layers
+from jax_privacy.models.architecture import Arrays, BuiltIn
 from jax_privacy.models.model import Mode
 
 
 @dataclasses.dataclass(frozen=True)
-class WideResNet:
-    classes: int
+class WideResNet(BuiltIn):
+    name = "wrn"
+
     depth: int
     width: int
     group_norm: bool = True
     weight_standardisation: bool = True
-
-    def __call__(self, images: jax.Array, mode: Mode) -> jax.Array:
-        return self.head(self.features(images, mode), mode)
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         x = self._conv(images, "wide_res_net/First_conv", mode, 16, 3)
@@ -28,9 +30,23 @@ class WideResNet:
                 x = mode.block(block)(x)
         return layers.spatial_mean(self._activate(x, "wide_res_net/Final_norm", mode))
 
-    def head(self, features: jax.Array, mode: Mode) -> jax.Array:
+    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
         start = initializers.truncated_normal(features.shape[-1] ** -0.5)
-        return layers.dense(features, "wide_res_net/Softmax", mode, self.classes, start)
+        return layers.dense(features, "wide_res_net/Softmax", mode, classes, start)
+
+    @classmethod
+    def from_checkpoint(cls, weights: Arrays) -> Self | None:
+        first = weights.get("wide_res_net/Block_1Conv_0_0/w")
+        if first is None:
+            return None
+        blocks = {
+            found[1] for name in weights if (found := re.search(r"Block_\dConv_(\d+)_", name))
+        }
+        return cls(depth=6 * len(blocks) + 4, width=first.shape[3] // 16)
+
+    def converted(self, tensors: Arrays) -> Arrays:
+        # Some of the authors' code keeps one value per channel in an array of four dimensions.
+        return {name: x if name.endswith("/w") else np.ravel(x) for name, x in tensors.items()}
 
     def _block(self, x: jax.Array, mode: Mode, group: int, index: int) -> jax.Array:
         name = f"wide_res_net/Block_{group}"

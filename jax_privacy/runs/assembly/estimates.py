@@ -33,8 +33,8 @@ def here(config: ConfigDict, plan: Plan) -> memory.Estimate:
     devices.start_for_training(config.training.memory_limit_gb)
     devices.require(config.training.devices)
     console.say(COMPILING)
-    recipe, wishes = _recipe(config, plan), from_config.layout_wishes(config)
-    return path_timing.choose(recipe, wishes, config.training.memory_limit_gb)[1]
+    recipe, requested = _recipe(config, plan), from_config.requested_layout(config)
+    return path_timing.choose(recipe, requested, config.training.memory_limit_gb)[1]
 
 
 def on_card(config: ConfigDict, plan: Plan, card: Card) -> OnCard:
@@ -45,8 +45,8 @@ def on_card(config: ConfigDict, plan: Plan, card: Card) -> OnCard:
     recipe = _recipe(config, plan)
     console.say(COMPILING)
     with devices.replaced_by(stand_ins):
-        wishes = path_timing.with_likeliest_path(from_config.layout_wishes(config))
-        updater, needed = size_search.fit(recipe, wishes, room)
+        requested = path_timing.with_likeliest_path(from_config.requested_layout(config))
+        updater, needed = size_search.search(recipe, requested, room)
     hlo, size = updater.step.as_text(), updater.layout.per_device_batch_size
     moved = traffic.bytes_moved(hlo)
     steps = plan.steps * plan.batch_size / (size * len(stand_ins))

@@ -7,33 +7,30 @@ from ml_collections import ConfigDict
 
 from jax_privacy.config.flat import nest, storable
 from jax_privacy.data.augment import Augmentation, Preprocessing
+from jax_privacy.data.sources import registry as sources
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models import registry
+from jax_privacy.models.architecture import Architecture, BuiltIn, Statistics
 from jax_privacy.models.model import Model
-from jax_privacy.models.pretrained import IMAGENET_STATISTICS, Statistics
+from jax_privacy.models.networks.custom import Custom
+from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.training import optimizer
 from jax_privacy.training.layout.layout import Layout
 
-_CIFAR = (0.49139968, 0.48215841, 0.44653091), (0.24703223, 0.24348513, 0.26158784)
-# Published constants of public data. Nothing is ever measured on the training images for free.
-_STATISTICS: dict[str, Statistics] = {
-    "sample": ((0.286,), (0.353,)),
-    "fashion_mnist": ((0.286,), (0.353,)),
-    "mnist": ((0.1307,), (0.3081,)),
-    "cifar10": _CIFAR,
-    "cifar100": _CIFAR,
-    "svhn": _CIFAR,
-    "imagenet": IMAGENET_STATISTICS,
-    "places365": IMAGENET_STATISTICS,
-}
 
-
-def architecture(config: ConfigDict, given: registry.Architecture) -> registry.Architecture:
-    """What pretrained weights have `given` stands, and the config supplies the rest."""
-    settings = {"options": {}, **nest(storable(config))["model"], **given}
-    name = "custom" if config.model.function else settings["name"]
-    return {"name": name, **{field: settings[field] for field in registry.FIELDS[name]}}
+def architecture(config: ConfigDict, pretrained: Pretrained | None) -> Architecture:
+    """Pretrained weights fix the settings that they tell of, and the config supplies the rest."""
+    settings = {"options": {}, **nest(storable(config))["model"]}
+    if pretrained:
+        given = pretrained.architecture
+        if isinstance(given, BuiltIn) and not pretrained.is_release:
+            settings |= given.features_as_json()
+        else:
+            settings |= given.as_json()
+    if config.model.function:
+        return Custom(settings["function"], settings["options"], config.model.function)
+    return registry.from_settings(settings)
 
 
 def preprocessing(
@@ -41,7 +38,7 @@ def preprocessing(
 ) -> Preprocessing:
     data = config.data
     height, width, channels = loaded_shape
-    usual = usual or _STATISTICS.get(data.name)
+    usual = usual or sources.of(data.name).statistics
     if usual is None or len(usual[0]) not in (1, channels):
         usual = (0.5,), (0.25,)
     mean, std = tuple(map(float, data.mean or usual[0])), tuple(map(float, data.std or usual[1]))
@@ -93,7 +90,7 @@ def transformation(config: ConfigDict, plan: Plan) -> optax.GradientTransformati
     )
 
 
-def layout_wishes(config: ConfigDict) -> Layout:
+def requested_layout(config: ConfigDict) -> Layout:
     training = config.training
     # A user's own layers take no notice of the path, and are most likely XLA's convolutions.
     conv = "xla" if config.model.function and training.conv == "auto" else training.conv

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ from jax_privacy.config.flat import nest
 from jax_privacy.data import dataset
 from jax_privacy.data.dataset import Loader
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources import registry as sources
 from jax_privacy.errors import UserError, listing
 from jax_privacy.privacy.accounting import Event
 from jax_privacy.privacy.plan import Plan
@@ -26,117 +28,132 @@ _PARENT = "parent model's "
 _NONE = np.zeros(0, "S16")
 
 
-def inherited_events(config: ConfigDict) -> tuple[Event, ...]:
-    """A parent may have seen the same records, so all that it spent is spent again here."""
-    parent = _parent(config)
-    if parent is None:
-        return ()
-    if faults := verification.statement_faults(parent):
-        raise UserError(f"model.weights is {parent.folder}, which fails to verify: {faults[0]}.")
-    facts = parent.statement()
-    plan = Plan.from_json(facts)
-    if not math.isfinite(plan.epsilon):
-        has_parent = any(each.name.startswith(_PARENT) for each in plan.others)
-        if facts["data_is_public"] and not has_parent:
-            return ()  # `require_unseen` makes sure that it was other data.
-        if config.privacy.mode == "private":
+@dataclasses.dataclass(frozen=True)
+class Lineage:
+    """With no release in model.weights, nothing is inherited and nothing is refused."""
+
+    config: ConfigDict
+
+    @functools.cached_property
+    def events(self) -> tuple[Event, ...]:
+        """A parent may have seen the same records, so all that it spent is spent again here."""
+        parent = self._parent
+        if parent is None:
+            return ()
+        if faults := verification.statement_faults(parent):
             raise UserError(
-                f"model.weights is {parent.folder}, which was trained without noise on data that "
-                "is not public, or from a parent that was, so no ε could hold. Train it privately, "
-                "or on other data with data.public=true."
+                f"model.weights is {parent.folder}, which fails to verify: {faults[0]}."
             )
-    if (facts["group_column"] or "") != config.data.group_column:
-        raise UserError(
-            f"model.weights is {parent.folder}, whose budget is per "
-            f"{facts['group_column'] or 'image'}, but this run's is per "
-            f"{config.data.group_column or 'image'}. They cannot be added; make data.group_column "
-            "the same."
-        )
-    return tuple(dataclasses.replace(each, name=_PARENT + each.name) for each in plan.events)
-
-
-def inherited_caveats(config: ConfigDict) -> list[str]:
-    parent = _parent(config)
-    if parent is None or not inherited_events(config):
-        return []
-    reasons = parent.statement()["not_releasable_because"]
-    return [f"Its parent model is not releasable. {reason}" for reason in reasons]
-
-
-def with_parents_limits(config: ConfigDict, plan: Plan, own: Circumstances) -> Circumstances:
-    """A statement that includes a parent's budget can claim no more than the parent's does."""
-    parent = _parent(config)
-    if parent is None:
-        return own
-    its = Circumstances.stated_in(parent.statement())
-    is_unknown = its.has_unknown_ancestor or _learned_without_noise(parent) is None
-    own = dataclasses.replace(own, has_unknown_ancestor=is_unknown)
-    if not any(each.name.startswith(_PARENT) for each in plan.others):
-        return own
-    return dataclasses.replace(
-        own,
-        size_is_declared=own.size_is_declared and its.size_is_declared,
-        classes_are_declared=own.classes_are_declared and its.classes_are_declared,
-        merges_copies=own.merges_copies and its.merges_copies,
-    )
-
-
-def require_same_records(config: ConfigDict, data: dataset.Dataset) -> None:
-    parent = _parent(config)
-    if parent is None or config.privacy.mode != "private" or len(data.train) == len(data.listed):
-        return
-    facts = parent.statement()
-    if facts["epsilon"] is not None and not facts["data_is_public"] and "copies" not in facts:
-        raise UserError(
-            f"model.weights is {parent.folder}, a format 1 release that took each copy of an image "
-            "for a record. This data has copies, so its ε would not hold for an image. Train the "
-            "parent again."
-        )
-
-
-def require_unseen(config: ConfigDict, settings: DataSettings, load: Loader) -> None:
-    """Refuses to train privately on an image that an ancestor learned without noise."""
-    parent = _parent(config)
-    if parent is None or config.privacy.mode != "private":
-        return
-    seen, detail = _learned_without_noise(parent), ""
-    if seen is None:
         facts = parent.statement()
-        if facts["epsilon"] is not None or not _is_same_benchmark(facts["data"], settings.name):
-            console.warn(
-                f"{parent.folder} is a format 1 release, which does not list the images that it or "
-                "its parent learned without noise. ε does not hold for any that this run trains on."
+        plan = Plan.from_json(facts)
+        if not math.isfinite(plan.epsilon):
+            has_parent = any(each.name.startswith(_PARENT) for each in plan.others)
+            if facts["data_is_public"] and not has_parent:
+                return ()  # `require_unseen` makes sure that it was other data.
+            if self.config.privacy.mode == "private":
+                raise UserError(
+                    f"model.weights is {parent.folder}, which was trained without noise on data "
+                    "that is not public, or from a parent that was, so no ε could hold. Train it "
+                    "privately, or on other data with data.public=true."
+                )
+        if (facts["group_column"] or "") != self.config.data.group_column:
+            raise UserError(
+                f"model.weights is {parent.folder}, whose budget is per "
+                f"{facts['group_column'] or 'image'}, but this run's is per "
+                f"{self.config.data.group_column or 'image'}. They cannot be added; make "
+                "data.group_column the same."
             )
-            return
-    elif not len(seen):
-        return
-    else:
-        data = load(settings)
-        shared = np.flatnonzero(np.isin(dataset.recognisable(settings, data).train, seen).any(1))
-        if not len(shared):
-            return
-        names = [data.listed.name(position) for position in shared[:5]]
-        detail = f" {len(shared):,} image(s) are in both, such as:{listing(names)}"
-    raise UserError(
-        f"model.weights is {parent.folder}, which was trained without noise on this same data, so "
-        f"no ε could hold. Train it privately, or on other images.{detail}"
-    )
+        return tuple(dataclasses.replace(each, name=_PARENT + each.name) for each in plan.events)
 
+    def caveats(self) -> list[str]:
+        parent = self._parent
+        if parent is None or not self.events:
+            return []
+        reasons = parent.statement()["not_releasable_because"]
+        return [f"Its parent model is not releasable. {reason}" for reason in reasons]
 
-def public_images(
-    config: ConfigDict, plan: Plan, settings: DataSettings, load: Loader
-) -> np.ndarray:
-    """What a release lists for `require_unseen`. Digests of private images never leave a run."""
-    parent = _parent(config)
-    inherited = _learned_without_noise(parent) if parent else None
-    found = [_NONE if inherited is None else inherited]
-    if not math.isfinite(plan.epsilon) and (data := load(settings)).public:
-        found.append(dataset.recognisable(settings, data).train.ravel())
-    return np.unique(np.concatenate(found))
+    def with_parents_limits(self, plan: Plan, own: Circumstances) -> Circumstances:
+        """A statement that includes a parent's budget can claim no more than the parent's does."""
+        parent = self._parent
+        if parent is None:
+            return own
+        its = Circumstances.stated_in(parent.statement())
+        is_unknown = its.has_unknown_ancestor or self._seen is None
+        own = dataclasses.replace(own, has_unknown_ancestor=is_unknown)
+        if not any(each.name.startswith(_PARENT) for each in plan.others):
+            return own
+        return dataclasses.replace(
+            own,
+            size_is_declared=own.size_is_declared and its.size_is_declared,
+            classes_are_declared=own.classes_are_declared and its.classes_are_declared,
+            merges_copies=own.merges_copies and its.merges_copies,
+        )
+
+    def require_same_records(self, data: dataset.Dataset) -> None:
+        parent = self._parent
+        if (
+            parent is None
+            or self.config.privacy.mode != "private"
+            or len(data.train) == len(data.listed)
+        ):
+            return
+        facts = parent.statement()
+        if facts["epsilon"] is not None and not facts["data_is_public"] and "copies" not in facts:
+            raise UserError(
+                f"model.weights is {parent.folder}, a format 1 release that took each copy of an "
+                "image for a record. This data has copies, so its ε would not hold for an image. "
+                "Train the parent again."
+            )
+
+    def require_unseen(self, settings: DataSettings, load: Loader) -> None:
+        """Refuses to train privately on an image that an ancestor learned without noise."""
+        parent = self._parent
+        if parent is None or self.config.privacy.mode != "private":
+            return
+        seen, detail = self._seen, ""
+        if seen is None:
+            facts = parent.statement()
+            if facts["epsilon"] is not None or not _is_same_benchmark(facts["data"], settings.name):
+                console.warn(
+                    f"{parent.folder} is a format 1 release, which does not list the images that "
+                    "it or its parent learned without noise. ε does not hold for any that this "
+                    "run trains on."
+                )
+                return
+        elif not len(seen):
+            return
+        else:
+            data = load(settings)
+            shared = np.flatnonzero(
+                np.isin(dataset.recognisable(settings, data).train, seen).any(1)
+            )
+            if not len(shared):
+                return
+            names = [data.listed.name(position) for position in shared[:5]]
+            detail = f" {len(shared):,} image(s) are in both, such as:{listing(names)}"
+        raise UserError(
+            f"model.weights is {parent.folder}, which was trained without noise on this same "
+            f"data, so no ε could hold. Train it privately, or on other images.{detail}"
+        )
+
+    def public_images(self, plan: Plan, settings: DataSettings, load: Loader) -> np.ndarray:
+        """What a release lists for `require_unseen`. Private images' digests never leave a run."""
+        found = [_NONE if self._seen is None else self._seen]
+        if not math.isfinite(plan.epsilon) and (data := load(settings)).public:
+            found.append(dataset.recognisable(settings, data).train.ravel())
+        return np.unique(np.concatenate(found))
+
+    @functools.cached_property
+    def _parent(self) -> Release | None:
+        return Release.at(self.config.model.weights) if self.config.model.weights else None
+
+    @functools.cached_property
+    def _seen(self) -> np.ndarray | None:
+        return _learned_without_noise(self._parent) if self._parent else _NONE
 
 
 def _learned_without_noise(parent: Release) -> np.ndarray | None:
-    """None if that cannot be known."""
+    """The digests of those images, or None if they cannot be known."""
     facts = parent.statement()
     if parent.version > 1:
         return parent.public_images()
@@ -156,11 +173,6 @@ def _learned_without_noise(parent: Release) -> np.ndarray | None:
     return None
 
 
-def _is_same_benchmark(*names: str) -> bool:
-    """The best that can be done with no digests. The sample is drawn from Fashion-MNIST."""
-    kinds = {"fashion_mnist" if name == "sample" else name for name in names}
-    return len(kinds) == 1 and not kinds & {"folder", "csv", "npz"}
-
-
-def _parent(config: ConfigDict) -> Release | None:
-    return Release.at(config.model.weights) if config.model.weights else None
+def _is_same_benchmark(first: str, second: str) -> bool:
+    """The best that can be done with no digests."""
+    return sources.of(first).collection == sources.of(second).collection != ""

@@ -9,25 +9,28 @@ from jax_privacy.config import validate
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
+from jax_privacy.models.registry import NETWORKS
 from jax_privacy.privacy import statistics
 from jax_privacy.privacy.accounting import NOISE_RANGE, Event
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
-from jax_privacy.runs.assembly import lineage
+from jax_privacy.runs.assembly.lineage import Lineage
 from jax_privacy.training import feature_statistics
 
 
 def plan(config: ConfigDict) -> Plan:
     """Solves the config's budget. The data is opened only to count N, or to check a parent's."""
     validate(config)
-    settings = DataSettings.of(config)
-    found = solved_plan(config, config.data.num_examples or dataset.count_records(settings))
+    settings, lineage = DataSettings.of(config), Lineage(config)
+    found = solved_plan(
+        config, config.data.num_examples or dataset.count_records(settings), lineage
+    )
     if dataset.is_at_hand(settings):  # Or else training checks it.
-        lineage.require_unseen(config, settings, dataset.load)
+        lineage.require_unseen(settings, dataset.load)
     return found
 
 
-def solved_plan(config: ConfigDict, records: int) -> Plan:
+def solved_plan(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
     privacy, training = config.privacy, config.training
     count = config.data.num_examples or records
     if abs(records - count) > 0.05 * count:
@@ -51,7 +54,7 @@ def solved_plan(config: ConfigDict, records: int) -> Plan:
         clip_norm=None if privacy.mode == "none" else privacy.clip_norm,
         delta=privacy.delta,
         accountant=privacy.accountant,
-        others=_other_events(config),
+        others=(*lineage.events, *_own_statistics(config)),
         **values,
     )
     if solving and (found.steps or privacy.solve_for == "steps"):
@@ -93,19 +96,19 @@ def _saving_with_pld(plan: Plan, config: ConfigDict) -> str:
 
 
 def takes_statistics(config: ConfigDict) -> bool:
-    """Pretrained weights bring theirs along."""
+    """Whether features are measured before training. Pretrained weights hold their own measures."""
     model = config.model
-    is_new = model.name == "scattering" and not model.function and not model.weights
-    return is_new and model.feature_statistics != "none"
+    if model.function or model.weights or model.feature_statistics == "none":
+        return False
+    return "feature_statistics" in NETWORKS[model.name].settings()
 
 
-def _other_events(config: ConfigDict) -> tuple[Event, ...]:
-    inherited = lineage.inherited_events(config)
+def _own_statistics(config: ConfigDict) -> tuple[Event, ...]:
     if not takes_statistics(config):
-        return inherited
+        return ()
     noise = config.privacy.statistics_noise_multiplier if config.privacy.mode == "private" else 0.0
     count = feature_statistics.SUMS[config.model.feature_statistics]
-    return (*inherited, statistics.event(noise, count))
+    return (statistics.event(noise, count),)
 
 
 def _scaled_down(reference: Plan, batch_size: int) -> Plan:

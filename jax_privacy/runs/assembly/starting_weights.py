@@ -6,9 +6,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy.models import pretrained
+from jax_privacy.models.architecture import Arrays, BuiltIn
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.model import Model
-from jax_privacy.models.networks import dinov2
 from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.release.blueprint import Blueprint
@@ -32,6 +32,7 @@ def load(config: ConfigDict) -> Pretrained | None:
         (inputs.mean, inputs.std),
         inputs.channels,
         blueprint.classes,
+        is_release=True,
     )
 
 
@@ -42,17 +43,14 @@ def sha256(start: Pretrained) -> str:
     return digest.hexdigest()
 
 
-def fitted(
-    start: Pretrained, model: Model, classes: tuple[str, ...], new_head: bool
-) -> dict[str, np.ndarray]:
-    """Exactly the model's weights. A head is kept only if it is for the same classes."""
-    weights = dict(start.weights)
-    if dinov2.POSITIONS in weights:
-        size = model.input_shape[:2]
-        weights[dinov2.POSITIONS] = dinov2.resized_positions(weights[dinov2.POSITIONS], *size)
+def for_model(start: Pretrained, blueprint: Blueprint, model: Model, new_head: bool) -> Arrays:
+    """Exactly the model's weights. The head is kept only if its classes and settings are."""
+    weights = dict(start.architecture.adapted(start.weights, model.input_shape))
+    if isinstance(blueprint.architecture, BuiltIn) and blueprint.architecture != start.architecture:
+        new_head = True
     head = {name: model.shapes[name].shape for name in model.head_names}
     fits = all(name in weights and weights[name].shape == shape for name, shape in head.items())
-    if new_head or not fits or start.classes not in (None, classes):
+    if new_head or not fits or start.classes not in (None, blueprint.classes):
         # From zero, so that no budget goes on unlearning a random start.
         weights |= {name: np.zeros(shape, np.float32) for name, shape in head.items()}
     require_same_weights(model.shapes, weights, start.source)

@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import gc
 import hashlib
 import logging
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,7 +21,9 @@ from jax_privacy.errors import RunError
 from jax_privacy.training.recipe import State
 
 _KEPT = 2
-_INDEX = "checkpoint.json"
+_INDEX, _VERSION = "checkpoint.json", 1
+# After a failed save, its other writes are taken to have ended once this long passes without one.
+_QUIET_SECONDS = 1.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Checkpoints:
                 numbered = {str(number): np.asarray(x) for number, x in enumerate(arrays)}
                 orbax.save((partial / "arrays").resolve(), numbered)
             index = {"names": names, "sha256": _digest(arrays), "history": history}
-            files.write_json(partial / _INDEX, index)
+            files.write_json(partial / _INDEX, index, _VERSION)
             for path in partial.rglob("*"):
                 files.flush(path)
             partial.rename(final)
@@ -86,7 +90,7 @@ class Checkpoints:
 
 
 def _read(path: Path, like: State) -> tuple[State, dict[str, Any]]:
-    index = files.read_json(path / _INDEX)
+    index = files.read_json(path / _INDEX, _VERSION)
     names, shapes = _named(like)
     if index["names"] != names:
         raise ValueError("it holds other arrays than this model and optimiser have")
@@ -131,14 +135,25 @@ def _quietly() -> Iterator[None]:
     logger = logging.getLogger("absl")
     level, hook = logger.level, sys.unraisablehook
 
+    abandoned: list[None] = []
+
     def unless_abandoned_write(event: Any) -> None:
-        if str(event.exc_value) != "Event loop is closed":
+        if str(event.exc_value) == "Event loop is closed":
+            abandoned.append(None)
+        else:
             hook(event)
 
     logger.setLevel(logging.CRITICAL)
     sys.unraisablehook = unless_abandoned_write
     try:
         yield
+    except Exception:
+        seen = -1
+        while seen < len(abandoned):
+            seen = len(abandoned)
+            gc.collect()
+            time.sleep(_QUIET_SECONDS)
+        raise
     finally:
         logger.setLevel(level)
-    sys.unraisablehook = hook  # After a failure ours stays, since writes may still be ending.
+        sys.unraisablehook = hook

@@ -9,6 +9,8 @@ from typing import Any
 
 from jax_privacy import files
 
+_METRICS_VERSION = 1
+
 
 @dataclasses.dataclass
 class History:
@@ -42,18 +44,18 @@ def diagnostics(tallies: dict[str, float]) -> dict[str, float]:
 
 
 class MetricsWriter:
-    """Starts from a checkpoint's rows, so the files never show an update that was lost."""
+    def __init__(self, metrics: Path, tensorboard: Path, diagnostics: Path) -> None:
+        self._metrics, self._tensorboard, self._diagnostics = metrics, tensorboard, diagnostics
+        self._published = 0
 
-    def __init__(self, folder: Path, step: int, rows: list[dict[str, Any]]) -> None:
-        self._folder = folder
-        self._diagnostics = folder / "private" / "diagnostics.jsonl"
+    def rewind(self, step: int, rows: list[dict[str, Any]]) -> None:
+        """To a checkpoint, so that the files never show an update that was lost."""
         if self._diagnostics.exists():
             kept = self._diagnostics.read_bytes().splitlines(keepends=True)[:step]
             files.write_atomically(self._diagnostics, b"".join(kept))
-        shutil.rmtree(folder / "tensorboard", ignore_errors=True)
+        shutil.rmtree(self._tensorboard, ignore_errors=True)
         if not rows:
-            (folder / "metrics.jsonl").unlink(missing_ok=True)
-        self._published = 0
+            self._metrics.unlink(missing_ok=True)
         self.publish(rows)
 
     def note_privately(self, step: int, tallies: dict[str, float], seconds: float) -> None:
@@ -64,8 +66,8 @@ class MetricsWriter:
         """Only for rows of updates that are checkpointed."""
         if len(rows) == self._published:
             return
-        lines = [json.dumps({"format_version": files.FORMAT_VERSION, **row}) for row in rows]
-        files.write_atomically(self._folder / "metrics.jsonl", "\n".join(lines) + "\n")
+        lines = [json.dumps({"format_version": _METRICS_VERSION, **row}) for row in rows]
+        files.write_atomically(self._metrics, "\n".join(lines) + "\n")
         self._write_events(rows)
         self._published = len(rows)
 
@@ -81,9 +83,8 @@ class MetricsWriter:
             for name, value in row.items()
             if isinstance(value, int | float) and name != "step"
         ]
-        folder = self._folder / "tensorboard"
-        folder.mkdir(exist_ok=True)
-        writer = RecordWriter(str(folder / "events.out.tfevents.0"))
+        self._tensorboard.mkdir(exist_ok=True)
+        writer = RecordWriter(str(self._tensorboard / "events.out.tfevents.0"))
         for event in events:
             writer.write(event.SerializeToString())
         writer.close()

@@ -1,4 +1,4 @@
-"""A run's folder: who may use it, what makes it the same run, and the secret's life."""
+"""A run's folder: the name of each of its files, who may use it, and the secret's life."""
 
 import contextlib
 import dataclasses
@@ -11,10 +11,12 @@ import filelock
 from jax_privacy import files
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.privacy.secret import SECRET_BYTES, Secret
+from jax_privacy.release import contents
+from jax_privacy.runs.folder import formats
 from jax_privacy.runs.folder.checkpoint import Checkpoints
+from jax_privacy.runs.folder.history import MetricsWriter
 
-FORMAT_VERSION = 2
-_LOCK = "lock"
+_LOCK, _FEATURES = "lock", "features"
 
 
 @contextlib.contextmanager
@@ -36,7 +38,7 @@ def claim(path: Path, marker: str) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot use {path} as --workdir: {error.strerror}.") from None
     try:
-        for folder in (path, private, path / "release"):
+        for folder in (path, private, path / contents.FOLDER):
             for leftover in folder.glob(f"*{files.PARTIAL_SUFFIX}"):
                 leftover.unlink()
         yield
@@ -52,7 +54,7 @@ def claim(path: Path, marker: str) -> Iterator[None]:
 def _require_unused(path: Path, private: Path) -> None:
     found = [each for each in path.iterdir() if each != private] if path.exists() else []
     if private.exists():
-        ours = (_LOCK, "features")
+        ours = (_LOCK, _FEATURES)
         found += [
             each
             for each in private.iterdir()
@@ -70,35 +72,51 @@ class RunFolder:
     path: Path
 
     @property
-    def private(self) -> Path:
-        return self.path / "private"
+    def release(self) -> Path:
+        return self.path / contents.FOLDER
 
     @property
-    def release(self) -> Path:
-        return self.path / "release"
+    def features(self) -> Path:
+        return self._private / _FEATURES
 
     @property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.private / "checkpoints")
+        return Checkpoints(self._private / "checkpoints")
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it may have spent anything. This holds even once private/ is deleted."""
+        return self._config.exists()
+
+    @property
+    def is_finished(self) -> bool:
+        return self._result.exists() and not self._secret.exists()
 
     def claim(self) -> contextlib.AbstractContextManager[None]:
-        return claim(self.path, "run.json")
+        return claim(self.path, self._record.name)
 
-    def begun(self) -> dict[str, Any] | None:
-        """What `begin` recorded, if it has been called, with its format's `version`."""
-        file = self.private / "run.json"
-        if not file.exists():
-            return None
-        version, record = files.read_versioned(file, FORMAT_VERSION)
-        return {**record, "version": version}
+    def wait_until_unclaimed(self) -> None:
+        if self._private.exists():
+            with filelock.FileLock(self._private / _LOCK):
+                pass
 
-    def begin(self, record: dict[str, Any]) -> None:
-        files.write_json(self.private / "run.json", record, FORMAT_VERSION)
+    def begun(self) -> formats.RunRecord | None:
+        """What `begin` recorded, if it has been called."""
+        found: formats.RunRecord | None = _read(self._record, formats.RECORD_VERSION)
+        return found
+
+    def config(self) -> dict[str, Any] | None:
+        found: dict[str, Any] | None = _read(self._config, formats.CONFIG_VERSION)
+        return found
+
+    def begin(self, record: formats.RunRecord, config: dict[str, Any]) -> None:
+        files.write_json(self._record, record, formats.RECORD_VERSION)
+        files.write_json(self._config, config, formats.CONFIG_VERSION)
 
     def secret(self, seed: int | None) -> Secret:
         if seed is not None:
             return Secret.from_seed(seed)
-        file = self.private / "secret"
+        file = self._secret
         if not file.exists() and not self.checkpoints.folder.exists():
             files.write_atomically(file, Secret.fresh().key, mode=0o600)
         if not file.exists() or file.stat().st_size != SECRET_BYTES:
@@ -108,12 +126,46 @@ class RunFolder:
             )
         return Secret(file.read_bytes())
 
-    def result(self) -> dict[str, Any] | None:
-        file = self.path / "result.json"
-        return files.read_json(file) if file.exists() else None
+    def metrics_writer(self) -> MetricsWriter:
+        diagnostics = self._private / "diagnostics.jsonl"
+        return MetricsWriter(self.path / "metrics.jsonl", self.path / "tensorboard", diagnostics)
 
-    def finish(self, result: dict[str, Any]) -> None:
+    def write_report(self, html: str) -> None:
+        files.write_atomically(self.path / "report.html", html)
+
+    def result(self) -> formats.Result | None:
+        found: formats.Result | None = _read(self._result, formats.RESULT_VERSION)
+        return found
+
+    def finish(self, result: formats.Result) -> None:
         """The result marks the run as finished, so it goes after all else but the secret."""
         if self.result() is None:
-            files.write_json(self.path / "result.json", result)
-        (self.private / "secret").unlink(missing_ok=True)
+            files.write_json(self._result, result, formats.RESULT_VERSION)
+        self._secret.unlink(missing_ok=True)
+
+    @property
+    def _private(self) -> Path:
+        return self.path / "private"
+
+    @property
+    def _record(self) -> Path:
+        return self._private / "run.json"
+
+    @property
+    def _secret(self) -> Path:
+        return self._private / "secret"
+
+    @property
+    def _config(self) -> Path:
+        return self.path / "config.json"
+
+    @property
+    def _result(self) -> Path:
+        return self.path / "result.json"
+
+
+def _read(file: Path, newest: int) -> Any:
+    if not file.exists():
+        return None
+    version, record = files.read_versioned(file, newest)
+    return {"format_version": version, **record}

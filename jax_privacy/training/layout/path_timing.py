@@ -24,26 +24,27 @@ from jax_privacy.training.layout.memory import Estimate
 from jax_privacy.training.recipe import Recipe
 from jax_privacy.training.updater import Updater
 
-Fitted = tuple[Updater, Estimate]
+Compiled = tuple[Updater, Estimate]
 Value = TypeVar("Value")
+_MEMO_VERSION = 1
 
 
-def choose(recipe: Recipe, wishes: Layout, limit_gb: float) -> Fitted:
+def choose(recipe: Recipe, requested: Layout, limit_gb: float) -> Compiled:
     megabytes = min(memory.available(limit_gb) / 2**20, 2**31 - 1)
     room = float(hosts.gather(np.array(megabytes, np.int32)).min()) * 2**20
-    if wishes.conv == "auto" and not devices.on_cpu():
-        updater, needed = _Contest(recipe, wishes, room).winner()
+    if requested.conv == "auto" and not devices.on_cpu():
+        updater, needed = _Autotuner(recipe, requested, room).choose()
     else:
-        updater, needed = size_search.fit(recipe, with_likeliest_path(wishes), room)
+        updater, needed = size_search.search(recipe, with_likeliest_path(requested), room)
     layout = Layout(**hosts.from_leader(lambda: dataclasses.asdict(updater.layout)))
     return updater if layout == updater.layout else Updater(recipe, layout), needed
 
 
-def with_likeliest_path(wishes: Layout) -> Layout:
+def with_likeliest_path(requested: Layout) -> Layout:
     """What `auto` means where nothing is timed."""
-    if wishes.conv != "auto":
-        return wishes
-    return dataclasses.replace(wishes, conv=_candidates()[0])
+    if requested.conv != "auto":
+        return requested
+    return dataclasses.replace(requested, conv=_candidates()[0])
 
 
 def views_per_second(updater: Updater, calls: int = 3) -> float:
@@ -66,56 +67,58 @@ def _candidates() -> list[str]:
 
 
 @dataclasses.dataclass
-class _Contest:
+class _Autotuner:
     """`conv=auto` on an accelerator. All hosts take part, and the leader's timings decide."""
 
     recipe: Recipe
-    wishes: Layout
+    requested: Layout
     room: float
     failed: set[str] = dataclasses.field(default_factory=set)
     reference: Reference | None = None
 
-    def winner(self) -> Fitted:
+    def choose(self) -> Compiled:
         path = hosts.from_leader(self._recall)
-        if path and (fitted := self._attempt(path, self._fit)):
-            return fitted
-        entrants = self._entrants()
-        for path in self._quickest_first(entrants):
-            if self._agrees(entrants[path][0]):
+        if path and (compiled := self._attempt(path, self._with_path)):
+            return compiled
+        fitting = self._candidates_that_fit()
+        for path in self._quickest_first(fitting):
+            if self._agrees(fitting[path][0]):
                 # After a failure, which may be a passing one, the next run should try again.
                 if hosts.is_leader() and not self.failed:
                     self._remember(path)
-                return entrants[path]
-        return self._fit(XLA.name)
+                return fitting[path]
+        return self._with_path(XLA.name)
 
-    def _fit(self, path: str) -> Fitted:
-        return size_search.fit(self.recipe, dataclasses.replace(self.wishes, conv=path), self.room)
+    def _with_path(self, path: str) -> Compiled:
+        return size_search.search(
+            self.recipe, dataclasses.replace(self.requested, conv=path), self.room
+        )
 
-    def _entrants(self) -> dict[str, Fitted]:
-        """The first path that compiles sets the layout, and a rival must fit in the same one."""
-        entrants: dict[str, Fitted] = {}
+    def _candidates_that_fit(self) -> dict[str, Compiled]:
+        """The first path that compiles sets the layout, and each other must fit in the same one."""
+        fitting: dict[str, Compiled] = {}
         # The paths differ little but in how they make a record's gradient for a filter.
         trains_filters = any(like.ndim == 4 for like in self.recipe.state_shapes.weights.values())
 
-        def in_same_layout(path: str) -> Fitted:
-            layout = next(iter(entrants.values()))[0].layout
+        def in_same_layout(path: str) -> Compiled:
+            layout = next(iter(fitting.values()))[0].layout
             updater = Updater(self.recipe, dataclasses.replace(layout, conv=path))
             return updater, memory.estimate(updater)
 
         for path in _candidates():
-            if path in self.failed or (entrants and not trains_filters):
+            if path in self.failed or (fitting and not trains_filters):
                 continue
-            fitted = self._attempt(path, in_same_layout if entrants else self._fit)
-            if fitted and not any(hosts.highest(fitted[1].total > self.room)):
-                entrants[path] = fitted
-        return entrants
+            compiled = self._attempt(path, in_same_layout if fitting else self._with_path)
+            if compiled and not any(hosts.highest(compiled[1].total > self.room)):
+                fitting[path] = compiled
+        return fitting
 
-    def _quickest_first(self, entrants: dict[str, Fitted]) -> list[str]:
-        if len(entrants) < 2:
-            return list(entrants)
+    def _quickest_first(self, fitting: dict[str, Compiled]) -> list[str]:
+        if len(fitting) < 2:
+            return list(fitting)
         timed = {
-            path: self._attempt(path, lambda path: views_per_second(entrants[path][0]))
-            for path in entrants
+            path: self._attempt(path, lambda path: views_per_second(fitting[path][0]))
+            for path in fitting
         }
         rates = hosts.from_leader(lambda: {path: rate for path, rate in timed.items() if rate})
         if hosts.is_leader() and rates:
@@ -149,7 +152,7 @@ class _Contest:
 
     def _recall(self) -> str | None:
         try:
-            path = files.read_json(self._memo).get("conv")
+            path = files.read_json(self._memo, _MEMO_VERSION).get("conv")
         except UserError:
             return None
         return path if path in _candidates() else None
@@ -157,7 +160,7 @@ class _Contest:
     def _remember(self, path: str) -> None:
         try:
             self._memo.parent.mkdir(parents=True, exist_ok=True)
-            files.write_json(self._memo, {"conv": path})
+            files.write_json(self._memo, {"conv": path}, _MEMO_VERSION)
         except OSError as error:
             console.warn(f"The choice of path could not be kept for the next run: {error}")
 

@@ -28,29 +28,29 @@ _MOST_VIEWS_PER_STEP = 2048
 _WORTH_A_COMPILATION = 1.1
 
 
-def fit(
+def search(
     recipe: Recipe,
-    wishes: Layout,
+    requested: Layout,
     room: float,
     measure: Callable[[Updater], Estimate] = memory.estimate,
 ) -> tuple[Updater, Estimate]:
-    """In `wishes`, 0 devices and a per-device size of 0 are to be chosen."""
-    search = _Search(recipe, wishes, room, measure)
-    first = search.attempt(search.first_layout())
+    """In `requested`, 0 devices and a per-device size of 0 are to be chosen."""
+    searching = _Search(recipe, requested, room, measure)
+    first = searching.attempt(searching.first_layout())
     if first.total > room:
-        if wishes.per_device_batch_size > 1:
-            raise search.refusal_of_size(first)
-        search.shrink()
-    elif not wishes.per_device_batch_size and not devices.on_cpu():
-        search.grow()
-    assert search.best is not None
-    return search.best
+        if requested.per_device_batch_size > 1:
+            raise searching.refusal_of_size(first)
+        searching.shrink()
+    elif not requested.per_device_batch_size and not devices.on_cpu():
+        searching.grow()
+    assert searching.best is not None
+    return searching.best
 
 
 @dataclasses.dataclass
 class _Search:
     recipe: Recipe
-    wishes: Layout
+    requested: Layout
     room: float
     measure: Callable[[Updater], Estimate]
     tried: list[Estimate] = dataclasses.field(default_factory=list)
@@ -64,18 +64,18 @@ class _Search:
         return found
 
     def first_layout(self) -> Layout:
-        count = self.wishes.devices or len(devices.local())
+        count = self.requested.devices or len(devices.local())
         # Each CPU device holds its own state, so a tight limit is better spent on fewer.
         while self._can_drop_devices(count) and self._state(count) > self.room / 3:
             count -= 1
-        size = self.wishes.per_device_batch_size
+        size = self.requested.per_device_batch_size
         if not size:
             most = self._quickest_on_cpu() if devices.on_cpu() else self._guessed_size(count)
             size = self._least_padded(most, count)
         # XLA's own CPU convolution is many times slower inside a loop.
-        loops = devices.on_cpu() and not self.wishes.backend.uses_xla_convolution
+        loops = devices.on_cpu() and not self.requested.backend.uses_xla_convolution
         return dataclasses.replace(
-            self.wishes,
+            self.requested,
             devices=count,
             per_device_batch_size=size,
             steps_per_call=_STEPS_PER_CALL_ON_CPU if loops else 1,
@@ -123,7 +123,7 @@ class _Search:
                 return dataclasses.replace(layout, devices=count, per_device_batch_size=size)
             if not self._can_drop_devices(count):
                 break
-        # What is left of a step when its activations are gone: the record's gradient, twice.
+        # However few views are taken at once, a step holds the record's gradient and a copy of it.
         floor = 2 * memory.size_of(self.recipe.state_shapes.weights)
         share = max(spare - floor, 0) / max(per_record - floor, 1)
         chunk = layout.views_per_chunk or views
@@ -142,7 +142,7 @@ class _Search:
     def _guessed_size(self, device_count: int) -> int:
         """A size that is likely to fit, so that on a large card one compilation is enough."""
         spare = self.room - self._state(device_count)
-        return self._capped(int(spare / memory.guess_for_record(self.recipe, self.wishes)))
+        return self._capped(int(spare / memory.guess_for_record(self.recipe, self.requested)))
 
     def _capped(self, size: int) -> int:
         return max(min(size, _MOST_VIEWS_PER_STEP // self.recipe.views_per_record), 1)
@@ -181,7 +181,7 @@ class _Search:
 
     def _can_drop_devices(self, count: int) -> bool:
         alone = devices.on_cpu() and jax.process_count() == 1
-        return alone and not self.wishes.devices and count > 1
+        return alone and not self.requested.devices and count > 1
 
     def _state(self, device_count: int) -> int:
         return memory.state_bytes(self.recipe, device_count)

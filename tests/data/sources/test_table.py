@@ -5,11 +5,11 @@ import unicodedata
 
 import numpy as np
 import pytest
-from tests.data.test_decoding import mutations
 
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
+from tests.data.images.test_decoding import mutations
 from tests.helpers import save_image
 
 CLEAN = (

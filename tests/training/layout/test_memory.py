@@ -48,8 +48,8 @@ class Accelerator:
         )
         return Estimate(layout, 0, 100 * MB, (40 + views * (3 if layout.remat else 10)) * MB)
 
-    def fit(self, megabytes, wishes=AUTO):
-        updater, needed = size_search.fit(self.recipe, wishes, megabytes * MB, self.measure)
+    def fit(self, megabytes, requested=AUTO):
+        updater, needed = size_search.search(self.recipe, requested, megabytes * MB, self.measure)
         assert needed.total <= megabytes * MB
         assert self.compilations <= 3
         return updater.layout

@@ -44,10 +44,10 @@ class Gpu:
         monkeypatch.setattr(devices.Devices, "compile", noted)
         monkeypatch.setattr(path_timing, "views_per_second", rigged)
 
-    def choice(self, changes=None, wishes=AUTO):
+    def choice(self, changes=None, requested=AUTO):
         self.compiled.clear()
         self.timed.clear()
-        return path_timing.choose(recipe_of(changes), wishes, 0)[0].layout.conv
+        return path_timing.choose(recipe_of(changes), requested, 0)[0].layout.conv
 
 
 @pytest.fixture
@@ -85,10 +85,10 @@ from_the_next_record.def_vmap(lambda size, mapped, dw: (jnp.roll(dw, -1, axis=0)
 @pytest.mark.parametrize("quickest", ["cudnn", "patches"])
 def test_the_quickest_wins_and_is_remembered(gpu, quickest, capsys):
     gpu.quickest = quickest
-    assert gpu.choice(wishes=Layout(1, 0, "auto")) == quickest
+    assert gpu.choice(requested=Layout(1, 0, "auto")) == quickest
     assert (gpu.timed, gpu.compiled) == (["cudnn", "patches"], ["cudnn", "patches", "xla"])
     assert "Warning" not in capsys.readouterr().err
-    assert gpu.choice(wishes=Layout(1, 0, "auto")) == quickest
+    assert gpu.choice(requested=Layout(1, 0, "auto")) == quickest
     assert (gpu.timed, gpu.compiled) == ([], [quickest])
 
 

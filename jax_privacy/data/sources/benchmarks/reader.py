@@ -11,7 +11,7 @@ from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import npz, tfds
 from jax_privacy.data.sources.benchmarks import download, formats, official
 from jax_privacy.data.sources.benchmarks.download import RemoteFile
-from jax_privacy.data.sources.source import Part, Source, numbered_classes
+from jax_privacy.data.sources.source import Part, Reader, Source, numbered_classes
 from jax_privacy.errors import UserError
 
 SAMPLE_FILE = Path(__file__).parents[2] / "sample" / "fashion_mnist_sample.npz"
@@ -35,6 +35,8 @@ _CIFAR100 = (
     "train", "trout", "tulip", "turtle", "wardrobe", "whale", "willow_tree", "wolf", "woman",
     "worm",
 )  # fmt: skip
+_FASHION_STATISTICS = (0.286,), (0.353,)
+_CIFAR_STATISTICS = (0.49139968, 0.48215841, 0.44653091), (0.24703223, 0.24348513, 0.26158784)
 _IDX_NAMES = ("train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz",
               "t10k-images-idx3-ubyte.gz", "t10k-labels-idx1-ubyte.gz")  # fmt: skip
 
@@ -43,6 +45,7 @@ _IDX_NAMES = ("train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz",
 class Benchmark:
     sizes: dict[str, int]
     classes: tuple[str, ...]
+    statistics: tuple[tuple[float, ...], tuple[float, ...]]
     read: Callable[[list[Path]], dict[str, Part]]
     address: str = ""
     files: tuple[RemoteFile, ...] = ()
@@ -98,11 +101,15 @@ def _remote(names: tuple[str, ...], *hashes: str) -> tuple[RemoteFile, ...]:
 
 BENCHMARKS = {
     "sample": Benchmark(
-        {"train": 6_000, "test": 1_000}, _CLOTHES, lambda _: npz.read_parts(SAMPLE_FILE)
+        {"train": 6_000, "test": 1_000},
+        _CLOTHES,
+        _FASHION_STATISTICS,
+        lambda _: npz.read_parts(SAMPLE_FILE),
     ),
     "mnist": Benchmark(
         {"train": 60_000, "test": 10_000},
         _DIGITS,
+        ((0.1307,), (0.3081,)),
         _read_idx,
         "https://storage.googleapis.com/cvdf-datasets/mnist/",
         _remote(
@@ -117,6 +124,7 @@ BENCHMARKS = {
     "fashion_mnist": Benchmark(
         {"train": 60_000, "test": 10_000},
         _CLOTHES,
+        _FASHION_STATISTICS,
         _read_idx,
         "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",
         _remote(
@@ -131,6 +139,7 @@ BENCHMARKS = {
     "cifar10": Benchmark(
         {"train": 50_000, "test": 10_000},
         _CIFAR10,
+        _CIFAR_STATISTICS,
         functools.partial(
             _read_cifar,
             train=[f"data_batch_{number}" for number in range(1, 6)],
@@ -148,6 +157,7 @@ BENCHMARKS = {
     "cifar100": Benchmark(
         {"train": 50_000, "test": 10_000},
         _CIFAR100,
+        _CIFAR_STATISTICS,
         functools.partial(_read_cifar, train=["train"], test="test", label_bytes=2),
         "https://www.cs.toronto.edu/~kriz/",
         _remote(
@@ -160,6 +170,7 @@ BENCHMARKS = {
     "svhn": Benchmark(
         {"train": 73_257, "test": 26_032},
         _DIGITS,
+        _CIFAR_STATISTICS,
         _read_svhn,
         "http://ufldl.stanford.edu/housenumbers/",
         _remote(
@@ -172,10 +183,9 @@ BENCHMARKS = {
 }
 
 
-def known_sizes(settings: DataSettings) -> dict[str, int] | None:
+def _known_sizes(settings: DataSettings) -> dict[str, int] | None:
     """The official sizes, unless data.path points at files that may differ."""
-    benchmark = BENCHMARKS.get(settings.name)
-    return benchmark.sizes if benchmark and not settings.path else None
+    return None if settings.path else BENCHMARKS[settings.name].sizes
 
 
 def read(settings: DataSettings) -> Source:
@@ -249,3 +259,15 @@ def _parse(benchmark: Benchmark, paths: list[Path], cache: Path) -> dict[str, Pa
             raise UserError(f"{error} Fetch it again from {benchmark.address}") from None
         error.path.unlink()
         raise UserError(f"{error} It was removed from the cache; run again.") from None
+
+
+READERS = {
+    name: Reader(
+        read,
+        _known_sizes,
+        benchmark.statistics,
+        collection="fashion_mnist" if name == "sample" else name,
+        ships_with_package=not benchmark.files,
+    )
+    for name, benchmark in BENCHMARKS.items()
+}

@@ -9,7 +9,14 @@ import numpy as np
 
 from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources.source import PART_NAMES, Part, Source, named_classes, part_by_hash
+from jax_privacy.data.sources.source import (
+    PART_NAMES,
+    Part,
+    Reader,
+    Source,
+    named_classes,
+    part_by_hash,
+)
 from jax_privacy.data.sources.table import csv_file, oversights
 from jax_privacy.errors import UserError, listing
 
@@ -107,3 +114,6 @@ def _as_on_disk(root: str, path: str) -> str:
         return path
     decomposed = unicodedata.normalize("NFD", path)
     return decomposed if os.path.exists(os.path.join(root, decomposed)) else path
+
+
+READER = Reader(read, has_columns=True)

@@ -1,0 +1,90 @@
+"""What a network is before it has classes or weights: plain data, which a release stores."""
+
+import abc
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from jax_privacy.errors import UserError
+from jax_privacy.models.model import Mode, Network
+
+Arrays = dict[str, np.ndarray]
+# The mean and standard deviation of each colour channel, for pixels in [0, 1].
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]
+IMAGENET_STATISTICS: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture(abc.ABC):
+    """Each field is the `model` setting of the same name."""
+
+    name: ClassVar[str]
+
+    @abc.abstractmethod
+    def network(self, classes: int) -> Network: ...
+
+    def require_input(self, shape: tuple[int, ...]) -> None:
+        """Refuses images of a height, width and channels that the network cannot take."""
+        if min(shape[:2]) < (smallest := self.smallest_side(shape[2])):
+            raise UserError(
+                f"The images are {shape[1]}×{shape[0]}, but model.name={self.name} needs at "
+                f"least {smallest}×{smallest}. Set data.image_size={smallest}."
+            )
+
+    def smallest_side(self, channels: int) -> int:
+        return 1
+
+    def adapted(self, weights: Arrays, input_shape: tuple[int, ...]) -> Arrays:
+        """Pretrained weights, with any that depend on the images' size brought to this one."""
+        return weights
+
+    def as_json(self) -> dict[str, Any]:
+        return {"name": self.name, **{name: getattr(self, name) for name in self.settings()}}
+
+    @classmethod
+    def settings(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls) if field.compare]
+
+
+@dataclasses.dataclass(frozen=True)
+class BuiltIn(Architecture):
+    """A head after features. Kept apart, they let a head train on features computed once."""
+
+    # The settings that leave the features as they are.
+    head_settings: ClassVar[tuple[str, ...]] = ()
+    # False for a fixed transform, whose features can be cached whatever is trained.
+    features_have_weights: ClassVar[bool] = True
+    # For a message: the Hugging Face models that `from_hub_config` knows. These need their weights,
+    # so model.name does not offer them.
+    hub_models: ClassVar[str] = ""
+    # Of the images that published weights were trained on, where their files do not say.
+    statistics: ClassVar[Statistics | None] = None
+
+    @abc.abstractmethod
+    def features(self, images: jax.Array, mode: Mode) -> jax.Array: ...
+
+    @abc.abstractmethod
+    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array: ...
+
+    def network(self, classes: int) -> Network:
+        return lambda images, mode: self.head(self.features(images, mode), mode, classes)
+
+    def features_as_json(self) -> dict[str, Any]:
+        return {name: x for name, x in self.as_json().items() if name not in self.head_settings}
+
+    @classmethod
+    def from_hub_config(cls, config: Mapping[str, Any]) -> Self | None:
+        """The architecture that a Hugging Face config.json describes, if it is of this family."""
+        return None
+
+    @classmethod
+    def from_checkpoint(cls, weights: Arrays) -> Self | None:
+        """The architecture of a checkpoint of De et al., if it is of this family."""
+        return None
+
+    def converted(self, tensors: Arrays) -> Arrays:
+        """Published weights, under our names and in our layout."""
+        return tensors

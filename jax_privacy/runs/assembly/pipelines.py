@@ -1,0 +1,102 @@
+"""The two ways from an image to a trained model: end to end, or a head on cached features."""
+
+import dataclasses
+from pathlib import Path
+from typing import ClassVar
+
+import jax
+import numpy as np
+
+from jax_privacy.data.augment import Augmentation
+from jax_privacy.data.records import Batch
+from jax_privacy.data.split import Split
+from jax_privacy.models.architecture import Arrays, BuiltIn
+from jax_privacy.models.model import Model
+from jax_privacy.release.blueprint import Blueprint
+from jax_privacy.training.features import CachedViews, FeatureCache
+
+
+@dataclasses.dataclass(frozen=True)
+class EndToEnd:
+    """Every update takes images through the whole network."""
+
+    caches_features: ClassVar[bool] = False
+
+    model: Model
+    views: Augmentation
+
+    @property
+    def fixed_weights(self) -> Arrays:
+        """Those that a release needs beside `model`'s."""
+        return {}
+
+    def record(self, images: Batch) -> Batch:
+        """The shapes of a record as `model` is given it, from those of its images."""
+        return images
+
+    def for_training(self, images: Split) -> Split:
+        return images
+
+    def for_scoring(self, images: Split) -> Split:
+        return images
+
+
+@dataclasses.dataclass(frozen=True)
+class HeadOnFeatures:
+    """Each image's features are computed once, and `model` is the head alone."""
+
+    caches_features: ClassVar[bool] = True
+
+    model: Model
+    views: CachedViews
+    cache: FeatureCache
+
+    @classmethod
+    def of(
+        cls, blueprint: Blueprint, views: Augmentation, weights: Arrays, folder: Path
+    ) -> "HeadOnFeatures":
+        architecture, classes = blueprint.architecture, len(blueprint.classes)
+        assert isinstance(architecture, BuiltIn)
+        extractor = Model(architecture.features, blueprint.preprocessing.input_shape)
+        head = Model(lambda x, mode: architecture.head(x, mode, classes), extractor.output_shape)
+        cache = FeatureCache(
+            folder,
+            extractor,
+            {name: weights[name] for name in extractor.shapes},
+            blueprint.preprocessing,
+            architecture.features_as_json(),
+        )
+        return cls(head, CachedViews(views.multiplicity if views.flip else 1, views.flip), cache)
+
+    @property
+    def fixed_weights(self) -> Arrays:
+        return self.cache.weights
+
+    def record(self, images: Batch) -> Batch:
+        shape = (images.inputs.shape[0], 1 + self.views.flip, *self.model.input_shape)
+        return images._replace(inputs=jax.ShapeDtypeStruct(shape, np.float32))
+
+    def for_training(self, images: Split) -> Split:
+        return self.cache.features_of(images, self.views.flip)
+
+    def for_scoring(self, images: Split) -> Split:
+        return self.cache.features_of(images, flip=False)
+
+
+Pipeline = EndToEnd | HeadOnFeatures
+
+
+def features_are_fixed(
+    blueprint: Blueprint, views: Augmentation, trainable: frozenset[str], model: Model
+) -> bool:
+    """Whether an image has the same features at every update, apart from being mirrored."""
+    architecture, inputs = blueprint.architecture, blueprint.preprocessing
+    is_cropped = views.crop_padding or inputs.size != inputs.loaded_size
+    if is_cropped or not isinstance(architecture, BuiltIn):
+        return False
+    if not architecture.features_have_weights:
+        return True
+    # The first test spares most runs the tracing that the second takes.
+    return trainable != model.shapes.keys() and not (
+        trainable & Model(architecture.features, inputs.input_shape).shapes.keys()
+    )

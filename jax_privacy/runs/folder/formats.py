@@ -1,0 +1,44 @@
+"""What a run's JSON files hold, and the version of each."""
+
+from typing import Any, NotRequired, TypedDict
+
+from jax_privacy.privacy.plan import PlanJson
+from jax_privacy.tasks import Metrics
+
+RECORD_VERSION = 2
+RESULT_VERSION = 1
+CONFIG_VERSION = 1
+
+
+class Identity(TypedDict):
+    """What makes a run, or an audit, the one that it is. Both parts are private."""
+
+    settings: dict[str, Any]
+    fingerprints: dict[str, Any]
+
+
+class RunRecord(Identity):
+    """private/run.json: how the run began, which a resume must keep to."""
+
+    format_version: int
+    # Unlike a statement's, its accountant is the one that was asked for.
+    plan: PlanJson
+    caveats: list[str]
+    cached_features: bool
+    # Format 1 lacks these. The first is the evaluation split's fingerprint.
+    evaluation: NotRequired[str | None]
+    merges_copies: NotRequired[bool]
+
+
+class Result(Metrics, PlanJson):
+    """result.json. Plain metrics are the released weights'; `_last` ones, the last update's."""
+
+    format_version: int
+    accuracy_last: float | None
+    accuracy_top5_last: float | None
+    loss_last: float | None
+    evaluation_examples: int
+    seconds: float
+    examples_per_second: float
+    releasable: bool
+    not_releasable_because: list[str]

@@ -1,0 +1,65 @@
+"""What every task must do."""
+
+import jax
+import numpy as np
+import pytest
+
+from jax_privacy.tasks import SINGLE_LABEL, TASKS
+
+CLASSES = 7
+LOGITS = np.random.default_rng(0).normal(0, 3, (40, CLASSES)).astype(np.float32)
+LABELS = {"single_label": np.arange(40) % CLASSES}
+
+
+@pytest.fixture(params=TASKS)
+def task(request):
+    return TASKS[request.param]
+
+
+def scored(task, logits, labels):
+    return task.scores(task.outcomes(logits, labels), labels)
+
+
+def test_the_loss_pulls_the_probabilities_towards_the_targets(task):
+    targets = task.targets(LABELS[task.name], CLASSES)
+    gradient = jax.grad(lambda logits: task.losses(logits, targets).sum())(LOGITS)
+    error = task.probabilities(LOGITS) - targets
+    np.testing.assert_allclose(
+        gradient * np.abs(error).sum() / np.abs(gradient).sum(), error, atol=1e-5
+    )
+
+
+def test_the_loss_that_is_reported_is_the_one_that_is_trained(task):
+    labels = LABELS[task.name]
+    losses = task.losses(LOGITS, task.targets(labels, CLASSES))
+    assert losses.shape == (len(labels),)
+    assert scored(task, LOGITS, labels).metrics["loss"] == pytest.approx(
+        float(losses.mean()), rel=1e-5
+    )
+
+
+def test_a_perfect_model_scores_perfectly_and_its_opposite_does_not(task):
+    labels = LABELS[task.name]
+    logits = 1000 * (np.asarray(task.targets(labels, CLASSES)) - 0.5)
+    best, worst = scored(task, logits, labels), scored(task, -logits, labels)
+    assert (best.metrics["accuracy"], worst.metrics["accuracy"]) == (1, 0)
+    assert best.metrics["loss"] == pytest.approx(0)
+    assert (best.predicted == labels).all()
+
+
+def test_an_images_outcome_does_not_depend_on_its_batch(task):
+    labels = LABELS[task.name]
+    together = task.outcomes(LOGITS, labels)
+    assert together.dtype == np.float32
+    assert (together[3:5] == task.outcomes(LOGITS[3:5], labels[3:5])).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_model_that_has_diverged_has_no_loss(task):
+    assert scored(task, LOGITS * np.nan, LABELS[task.name]).metrics["loss"] is None
+
+
+def test_top_five():
+    logits = np.tile(-np.arange(CLASSES, dtype=np.float32), (3, 1))
+    metrics = scored(SINGLE_LABEL, logits, np.array([0, 4, 5])).metrics
+    assert (metrics["accuracy"], metrics["accuracy_top5"]) == (1 / 3, 2 / 3)
