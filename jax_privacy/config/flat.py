@@ -61,7 +61,12 @@ def _describe(value: Any, seen: set[int]) -> str:
         return "…"
     seen = seen | {id(value)}
     if hasattr(value, "shape") and hasattr(value, "dtype") and not inspect.isclass(value):
-        return hashlib.sha256(np.asarray(value).tobytes()).hexdigest()
+        array = np.asarray(value)
+        # NumPy itself has those two names. The bytes of objects are addresses, which vary by run.
+        if not array.dtype.hasobject:
+            return hashlib.sha256(array.tobytes()).hexdigest()
+        if array is value:
+            return _describe(array.tolist(), seen)
     parts: list[Any] = []
     if isinstance(value, Mapping):
         parts = sorted(value.items(), key=lambda item: str(item[0]))
