@@ -19,6 +19,10 @@ class Stopped(RunError):  # noqa: N818
         self.signal_number = signal_number
 
 
+class LostContact(RunError):  # noqa: N818
+    """Another host of the run has stopped answering."""
+
+
 def listing(items: Sequence[str], most: int = 20) -> str:
     """Indented lines for the end of a message, cut off after `most`."""
     lines = list(items[:most])

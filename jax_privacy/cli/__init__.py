@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from jax_privacy import console
 from jax_privacy.cli import arguments, commands
-from jax_privacy.errors import RunError, Stopped, UserError
+from jax_privacy.errors import LostContact, RunError, Stopped, UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,6 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
+    except LostContact as error:
+        console.say(f"Error: {error}")
+        os._exit(1)  # On a normal exit, JAX waits for minutes to take leave of the lost host.
     except (RunError, OSError) as error:
         console.say(f"Error: {error}")
         return 1

@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from jax_privacy import console
-from jax_privacy.errors import RunError, UserError
+from jax_privacy.errors import LostContact, RunError, UserError
 
 Value = TypeVar("Value")
 
@@ -95,7 +95,7 @@ def reporting_lost_contact() -> Iterator[None]:
         signs = ("Gloo", "NCCL", "UNAVAILABLE", "DEADLINE_EXCEEDED")
         if jax.process_count() == 1 or not any(sign in str(error) for sign in signs):
             raise
-        raise RunError(
+        raise LostContact(
             "Lost contact with another host. Run the same command again on all of them, to go on "
             "from the last checkpoint."
         ) from None

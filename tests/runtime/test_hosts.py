@@ -72,9 +72,8 @@ def test_two_hosts_survive_a_kill_and_match_one_device(start_pair, tmp_path):
     leader, follower = start_pair({}, {})
     helpers.wait_until(lambda: helpers.saved_steps(tmp_path / "host-0"), leader)
     follower.kill()
-    helpers.wait_until(lambda: "Lost contact" in (tmp_path / "log").read_text(), leader)
-    leader.kill()  # JAX would wait 100 s for the other host to say goodbye.
-    leader.wait()
+    assert leader.wait(timeout=300) == 1
+    assert "Lost contact" in (tmp_path / "log").read_text()
     assert [process.wait(timeout=300) for process in start_pair({}, {})] == [0, 0]
     assert "Resuming from update" in (tmp_path / "log").read_text()
     assert (tmp_path / "log").read_text().count("Out of memory") == 2
