@@ -78,7 +78,7 @@ def csv_text(text: str) -> str:
 
 
 def json_sha256(record: Mapping[str, Any]) -> str:
-    """The same however the file that held it was indented, or its keys ordered."""
+    """A hash of the content, which ignores indentation and the order of keys."""
     return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
 
 

@@ -36,7 +36,7 @@ def lower_bound(scores: np.ndarray, included: np.ndarray, delta: float) -> Bound
 def chance_of_doing_as_well(
     canaries: int, guesses: int, correct: int, epsilon: float, delta: float
 ) -> float:
-    """At most this, for any (ε, δ)-private training: their Theorem 5.2."""
+    """Bounds the chance of so many right guesses under (ε, δ)-privacy: their Theorem 5.2."""
     hits = scipy.stats.binom(guesses, scipy.special.expit(epsilon))
     shortfalls = np.arange(1, correct + 1)
     slack = np.max(np.cumsum(hits.pmf(correct - shortfalls)) / shortfalls, initial=0)

@@ -54,7 +54,7 @@ def _storable(value: Any) -> Any:
 
 
 def _describe(value: Any, seen: set[int]) -> str:
-    """The user's own source and every constant that it closes over; of a library, only names."""
+    """Text that changes with the user's code and its constants. Library code is only named."""
     if value is None or isinstance(value, str | bytes | numbers.Number):
         return repr(value)
     if id(value) in seen:

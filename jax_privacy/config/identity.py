@@ -12,7 +12,10 @@ from jax_privacy.config.flat import nest, storable
 
 
 def of(config: ConfigDict) -> dict[str, Any]:
-    """All but layout, logging and the computed field. It holds privacy.seed, so it is private."""
+    """The settings that identify a run: all but layout, logging and the computed field.
+
+    They include privacy.seed, so they are private.
+    """
     ignored = {*LAYOUT_AND_LOGGING}
     if config.privacy.mode == "private":
         ignored.add(SOLVED_FIELDS[config.privacy.solve_for])
@@ -25,12 +28,15 @@ def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def without_places(settings: dict[str, Any]) -> dict[str, Any]:
-    """Less where the data and the weights are, since their content is compared instead."""
+    """Leaves out the paths of the data and the weights, whose content is compared instead."""
     return {name: x for name, x in settings.items() if name not in ("data.path", "model.weights")}
 
 
 def short_hash(config: ConfigDict) -> str:
-    """Of what differs from the defaults, so that it outlasts new settings. It hides the seed."""
+    """Hashes only what differs from the defaults, so that a new setting does not change it.
+
+    The value of privacy.seed is left out, since the hash is shown.
+    """
     defaults = of(base_config())
     changed = {name: x for name, x in of(config).items() if defaults.get(name) != x}
     if "privacy.seed" in changed:

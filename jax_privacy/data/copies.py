@@ -39,7 +39,7 @@ def report_merged(digests: np.ndarray, kept: np.ndarray, name: Namer) -> None:
 
 
 def warn_if_groups_share(digests: np.ndarray, groups: np.ndarray, name: Namer) -> None:
-    """They are not merged, since one group would then decide what another holds."""
+    """Copies in two groups are not merged: one group would then decide what another holds."""
     _, firsts, owners = np.unique(digests, return_index=True, return_inverse=True)
     if len(shared := np.flatnonzero(groups != groups[firsts][owners])):
         console.warn(

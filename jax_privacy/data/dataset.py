@@ -33,7 +33,7 @@ class Dataset:
     classes_are_declared: bool
 
     def rare_classes(self, fewest: int) -> list[str]:
-        """Those that some image has, but fewer than `fewest` training records."""
+        """The classes that occur in the data, but in fewer than `fewest` training records."""
         train, count = self.train, len(self.classes)
         pairs = np.unique(train.record_numbers * count + train.labels)
         records = np.bincount(pairs % count, minlength=count)

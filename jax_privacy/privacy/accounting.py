@@ -134,7 +134,7 @@ def grid_is_sound(events: Sequence[Event], delta: float) -> bool:
 
 
 def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
-    """Infinite where there is no sound figure."""
+    """The PLD accountant's ε, or infinity where it has no sound figure."""
     if by_rdp > _LARGEST_PLD_EPSILON:
         return math.inf
     by_grid = math.inf

@@ -115,7 +115,7 @@ class Release:
         return np.fromfile(self.folder / PUBLIC_IMAGES, "S16")
 
     def prose(self) -> str:
-        """With plain line ends, whatever a transfer made of them."""
+        """The text of privacy.md, with plain line ends whatever a transfer made of them."""
         try:
             return (self.folder / PROSE).read_text(encoding="utf-8")
         except (OSError, UnicodeError) as error:

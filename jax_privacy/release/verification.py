@@ -60,7 +60,7 @@ def unchecked(release: Release) -> list[str]:
 
 
 def statement_faults(release: Release) -> list[str]:
-    """In the hashes of the files, or else in the statement's claims, or else in its words."""
+    """The first kind of fault found: in the files' hashes, the claims, or the wording."""
     stated, words, version = release.statement(), release.prose(), release.version
     with _reading(release):
         plan = Plan.from_json(stated)
@@ -71,7 +71,7 @@ def statement_faults(release: Release) -> list[str]:
 
 
 def guarantee(release: Release) -> Guarantee:
-    """The one stated, unless that cannot be relied on."""
+    """The stated guarantee, or a recomputed one where format 1's figure can be too low."""
     stated = release.statement()
     plan = Plan.from_json(stated)
     is_unsound = "epsilon" in _unsound_figures(stated, plan, release.version)

@@ -21,7 +21,7 @@ from jax_privacy.training.trainer import Trainer
 
 @dataclasses.dataclass(frozen=True)
 class Cadence:
-    """0 turns each off. The last update is always evaluated and saved."""
+    """When to evaluate and to save, where 0 is never. Both are done after the last update."""
 
     eval_every: int
     checkpoint_every: int
@@ -95,7 +95,7 @@ class Loop:
             raise Stopped(f"Stopped and saved at update {step:,}. Run it again to go on.", stop)
 
     def _save(self, with_figures: bool) -> None:
-        """Figures are shown only once their update is saved, so it is never made twice."""
+        """Saves before it shows any figure, so that no update is shown and later made again."""
         step, scores = self.trainer.step, {}
         if with_figures and step not in (row["step"] for row in self.history.rows[-1:]):
             guarantee = self._plan.guarantee_after(step)

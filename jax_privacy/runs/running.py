@@ -44,7 +44,7 @@ def train_in_default_folder(config: ConfigDict, stem: str) -> tuple[Result, Path
 
 
 def _train_alone(setup: Setup, folder: RunFolder) -> Result:
-    """With a feature cache of its own. The runs of a sweep share one."""
+    """Gives the run a feature cache of its own, where the runs of a sweep share one."""
     setup.features_folder = folder.features
     return complete(setup, folder)
 

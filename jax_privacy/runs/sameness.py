@@ -72,6 +72,6 @@ def _changed_settings(begun: Identity, settings: dict[str, Any]) -> list[str]:
 
 
 def _changed_content(begun: Identity, setup: Setup) -> list[str]:
-    """Of the fingerprints that both have. An earlier release or library took others."""
+    """Compares only the fingerprints that both have, since other versions take other ones."""
     before, now = begun["fingerprints"], setup.fingerprints
     return [f"{name}: changed" for name in now if before.get(name, now[name]) != now[name]]

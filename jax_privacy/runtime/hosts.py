@@ -67,14 +67,14 @@ def _gpus_of_this_task() -> range | None:
 
 
 def _tasks_on_this_node() -> int:
-    """Slurm writes two tasks on each of three nodes and one on a fourth as '2(x3),1'."""
+    """From Slurm's list, where '2(x3),1' is two tasks on each of three nodes, then one."""
     runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ["SLURM_STEP_TASKS_PER_NODE"])
     by_node = [int(tasks) for tasks, nodes in runs for _ in range(int(nodes or 1))]
     return by_node[int(os.environ["SLURM_NODEID"])]
 
 
 def prepare() -> None:
-    """Call before the first compilation."""
+    """Checks that several hosts are joined. Call it before the first compilation."""
     if jax.process_count() == 1:
         return
     if not jax.distributed.is_initialized():
@@ -107,7 +107,7 @@ def is_leader() -> bool:
 
 
 def say(message: str) -> None:
-    """Once, however many hosts there are."""
+    """Prints the message once, however many hosts there are."""
     if is_leader():
         console.say(message)
 

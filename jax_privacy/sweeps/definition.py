@@ -131,7 +131,7 @@ def _run(name: str, source: str, changes: dict[str, Any], config: ConfigDict) ->
 
 
 def seeds_of(name: str, config: ConfigDict) -> dict[str, int]:
-    """For the run of a row that has this name, which ends in its number."""
+    """The seeds of one run of a row. Its name ends in its number within the row."""
     seeds = {"seed": config.seed + int(name.rpartition("-")[2])}
     if config.privacy.seed is not None:
         # Two runs with the same noise would give away the difference of their gradients.

@@ -36,7 +36,7 @@ class Store:
             self._keys = files.read_json(self._folder / "runs.json", _VERSION)["runs"]
 
     def add(self, names: list[str], setup: Setup, begun: Container[str]) -> None:
-        """A run that has begun keeps the members that it had as well."""
+        """Notes these runs' data. One that has begun also keeps what was noted for it before."""
         data = setup.data
         fingerprints = [data.listed.fingerprint, data.evaluation and data.evaluation.fingerprint]
         key = files.json_sha256({"splits": fingerprints, "public": data.public})[:32]
@@ -80,6 +80,6 @@ class Store:
 
 
 def _group_ids(split: Split | None) -> np.ndarray:
-    """Two runs can share a person, and none of their images."""
+    """Digests of the group ids, since two runs can share a person and none of their images."""
     ids = () if split is None or split.groups is None else set(split.groups)
     return np.array([hashlib.sha256(each.encode()).digest()[:16] for each in ids], "S16")

@@ -91,7 +91,7 @@ def sweep_around(folder: Path, name: str) -> Sweep | None:
 
 
 def restate_totals(folder: Path) -> None:
-    """A sweep that has grown spends more than its earlier releases say."""
+    """Rewrites the total in each release's statement, which rises when the sweep grows."""
     for name in files.read_json(folder / INDEX, _VERSION)["runs"]:
         home = _home(folder, name)
         with contextlib.suppress(UserError):  # Deleted or damaged, which is for `verify` to tell.

@@ -52,7 +52,7 @@ class Trainer:
         return diagnostics
 
     def _try_total(self, progress: Callable[[float], None]) -> Total | None:
-        """None, on every host, if any of them ran out of memory."""
+        """This update's clipped sum; or None, on every host, if any of them ran out of memory."""
         total = self._try_total_in_layout(progress)
         if total is None or self.updater.layout.per_device_batch_size == 1:
             return total

@@ -153,7 +153,7 @@ class Lineage:
 
 
 def _learned_without_noise(parent: Release) -> np.ndarray | None:
-    """The digests of those images, or None if they cannot be known."""
+    """Digests of the images that it learned without noise, or None if they cannot be known."""
     facts = parent.statement()
     if parent.version > 1:
         return parent.public_images()
@@ -174,5 +174,5 @@ def _learned_without_noise(parent: Release) -> np.ndarray | None:
 
 
 def _is_same_benchmark(first: str, second: str) -> bool:
-    """The best that can be done with no digests."""
+    """Compares two sources by name, which is all that can be done without digests."""
     return sources.of(first).collection == sources.of(second).collection != ""

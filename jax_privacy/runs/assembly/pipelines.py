@@ -27,7 +27,7 @@ class EndToEnd:
 
     @property
     def fixed_weights(self) -> Arrays:
-        """Those that a release needs beside `model`'s."""
+        """The weights that a release needs beside `model`'s."""
         return {}
 
     def record(self, images: Batch) -> Batch:

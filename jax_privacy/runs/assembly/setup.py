@@ -147,7 +147,7 @@ class Setup:
         )
 
     def initial_weights(self, plan: Plan, secret: Secret) -> Arrays:
-        """Those of the pipeline's model, which may be only a head."""
+        """The weights that the pipeline's model starts from. That may be only a head."""
         weights = self._whole_start()
         if planning.takes_statistics(self.config):
             kind = self.config.model.feature_statistics

@@ -49,7 +49,7 @@ class MetricsWriter:
         self._published = 0
 
     def rewind(self, step: int, rows: list[dict[str, Any]]) -> None:
-        """To a checkpoint, so that the files never show an update that was lost."""
+        """Takes the files back to a checkpoint, so that they never show a lost update."""
         if self._diagnostics.exists():
             kept = self._diagnostics.read_bytes().splitlines(keepends=True)[:step]
             files.write_atomically(self._diagnostics, b"".join(kept))
@@ -63,7 +63,7 @@ class MetricsWriter:
             print(json.dumps({"step": step, "seconds": seconds, **diagnostics(tallies)}), file=file)
 
     def publish(self, rows: list[dict[str, Any]]) -> None:
-        """Only for rows of updates that are checkpointed."""
+        """Writes the rows, all of whose updates must be checkpointed already."""
         if len(rows) == self._published:
             return
         lines = [json.dumps({"format_version": _METRICS_VERSION, **row}) for row in rows]

@@ -84,7 +84,7 @@ def _sum_of_two(updater: Updater, state: State) -> Weights:
 
 
 def _as_call(step: Batch, layout: Layout) -> Batch:
-    """With empty steps after it, where a call takes several."""
+    """Pads one step with empty ones, to the number that a call takes."""
     empty = layout.steps_per_call - 1
     return Batch(*(np.stack([each] + [np.zeros_like(each)] * empty) for each in step))
 

@@ -22,7 +22,7 @@ class Layout:
 
     @property
     def records_per_call(self) -> int:
-        """On one device."""
+        """How many records one device is sent at a time."""
         return self.steps_per_call * self.per_device_batch_size
 
     def halved(self, views: int) -> "Layout | None":
