@@ -4,6 +4,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
+DICOM_CODECS = ["pylibjpeg>=2", "pylibjpeg-libjpeg>=2.1", "pylibjpeg-openjpeg>=2.2"]
 
 setup(
     name="jax-privacy-images",
@@ -39,11 +40,14 @@ setup(
         "matplotlib>=3.9",
         "ml-collections>=1.1,<2",
         "numpy>=2.1,<3",
+        "openpyxl>=3.1,<4",
         "optax>=0.2.9,<0.3",
         "orbax-checkpoint>=0.12.13,<0.13",
-        "pillow>=11",
+        "pillow>=11.3",
         "pooch>=1.8,<2",
         "psutil>=6",
+        "pyarrow>=17",
+        "pydicom>=3,<4",
         "randomgen>=2.1,<3",
         "safetensors>=0.5",
         "scipy>=1.14",
@@ -51,11 +55,14 @@ setup(
         "tensorboardX>=2.6.4,<3",
         "tensorflow-datasets>=4.9.10,<5",
         "tqdm>=4.66",
+        "xlrd>=2,<3",
     ],
     extras_require={
         "cuda": ["jax[cuda12]"],
+        "dicom": DICOM_CODECS,
         "tensorflow": ["tensorflow>=2.18", "importlib_resources"],
         "dev": [
+            *DICOM_CODECS,
             "build",
             "hypothesis",
             "import-linter",
@@ -65,6 +72,7 @@ setup(
             "pytest-xdist",
             "ruff",
             "setuptools",
+            "xlwt",
         ],
     },
 )
