@@ -1,6 +1,7 @@
 """Each image is of one class, and its label is that class's number."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import ClassVar
 
 import jax
@@ -9,7 +10,7 @@ import numpy as np
 import optax
 import scipy.special
 
-from jax_privacy.tasks.task import Metrics, Scores, finite_or_none
+from jax_privacy.tasks.task import Metrics, Prediction, Scores, finite_or_none
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +25,9 @@ class SingleLabel:
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.exp(_log_probabilities(logits))
+
+    def predictions(self, probabilities: np.ndarray, classes: Sequence[str]) -> list[Prediction]:
+        return [Prediction(classes[row.argmax()], row.max()) for row in probabilities]
 
     def outcomes(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The predicted class, whether the true one is among the best five, and the loss."""

@@ -1,7 +1,8 @@
 """What every task provides. Logits are (images, classes), and labels have a row for each image."""
 
 import dataclasses
-from typing import ClassVar, Protocol, TypedDict
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Protocol, TypedDict
 
 import jax
 import numpy as np
@@ -28,16 +29,30 @@ class Scores:
         return len(self.labels)
 
 
+class Prediction(NamedTuple):
+    # A class's name; or, where there can be several, the names of all that are predicted.
+    label: str | list[str]
+    # The probability of that answer, or of the least certain part of it.
+    confidence: float
+
+
 class Task(Protocol):
     name: ClassVar[str]
 
     def targets(self, labels: jax.Array, classes: int) -> jax.Array:
-        """The probabilities that a perfect model would give, (images, classes)."""
+        """The probabilities that a perfect model would give, (images, classes).
+
+        A negative label stands for one that is unknown, and must give no loss.
+        """
 
     def losses(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         """The loss of each image."""
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
+
+    def predictions(
+        self, probabilities: np.ndarray, classes: Sequence[str]
+    ) -> list[Prediction]: ...
 
     def outcomes(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """A float32 row for each image, with all that `scores` needs of its logits.

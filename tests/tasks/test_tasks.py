@@ -8,7 +8,10 @@ from jax_privacy.tasks import SINGLE_LABEL, TASKS
 
 CLASSES = 7
 LOGITS = np.random.default_rng(0).normal(0, 3, (40, CLASSES)).astype(np.float32)
-LABELS = {"single_label": np.arange(40) % CLASSES}
+LABELS = {
+    "single_label": np.arange(40) % CLASSES,
+    "multi_label": np.random.default_rng(1).integers(2, size=(40, CLASSES)),
+}
 
 
 @pytest.fixture(params=TASKS)
@@ -57,6 +60,30 @@ def test_an_images_outcome_does_not_depend_on_its_batch(task):
 @pytest.mark.filterwarnings("error")
 def test_a_model_that_has_diverged_has_no_loss(task):
     assert scored(task, LOGITS * np.nan, LABELS[task.name]).metrics["loss"] is None
+
+
+def test_a_negative_label_gives_no_loss(task):
+    """An audit's gradient canaries rely on it."""
+    targets = task.targets(0 * LABELS[task.name] - 5, CLASSES)
+    loss, gradient = jax.value_and_grad(lambda x: task.losses(x, targets).sum())(LOGITS)
+    assert not loss
+    assert not gradient.any()
+
+
+def test_predictions_name_the_classes_that_are_scored(task):
+    labels, names = LABELS[task.name], list("abcdefg")
+    predicted = scored(task, LOGITS, labels).predicted
+    chosen = np.asarray(task.targets(predicted, CLASSES)) == 1
+    found = task.predictions(task.probabilities(LOGITS), names)
+    assert [list(each.label) for each in found] == [list(np.array(names)[row]) for row in chosen]
+    assert all(1 / CLASSES <= each.confidence <= 1 for each in found)
+
+
+def test_uncertain_labels_are_not_scored():
+    metrics = scored(
+        TASKS["multi_label"], np.array([[9.0, 9, 9, -9]]), np.array([[1, 0, -1, -1]])
+    ).metrics
+    assert (metrics["accuracy"], metrics["loss"]) == (0.5, pytest.approx(9 / 4, rel=1e-4))
 
 
 def test_top_five():
