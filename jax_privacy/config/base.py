@@ -1,6 +1,10 @@
 """The config that every other starts from. docs/settings.md explains each field."""
 
-from ml_collections import ConfigDict
+import os
+from typing import Any
+
+import numpy as np
+from ml_collections import ConfigDict, FieldReference
 from ml_collections.config_dict import placeholder
 
 # Where each choice of privacy.solve_for keeps its value.
@@ -25,84 +29,122 @@ LAYOUT_AND_LOGGING = (
 )
 
 
+class _Section(ConfigDict):
+    """Takes paths and NumPy's numbers and arrays as the plain values that they stand for."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        super().__setitem__(key, plain(value))
+
+
+def plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.floating):
+        return float(str(value))  # So that float32's 0.1 is 0.1, and not 0.10000000149.
+    if isinstance(value, np.generic):
+        return value.item()
+    if type(value) in (tuple, list) or (isinstance(value, np.ndarray) and value.ndim == 1):
+        return (list if type(value) is list else tuple)(map(plain, value))
+    return value
+
+
 def base_config() -> ConfigDict:
     """Every setting at its default. The result is locked, so a misspelt name is an error."""
-    config = ConfigDict(
+    config = _Section(
         {
             "seed": 0,
-            "data": {
-                "name": "sample",
-                "path": "",
-                "train_split": "train",
-                "eval_split": "auto",
-                "holdout": 0.1,
-                "num_examples": placeholder(int),
-                "image_size": 0,
-                "loaded_size": 0,
-                "channels": 0,
-                "mean": (),
-                "std": (),
-                "classes": (),
-                "public": placeholder(bool),
-                "group_column": "",
-                "images_per_group": 8,
-            },
-            "augment": {"multiplicity": 1, "crop_padding": 0, "flip": False},
-            "model": {
-                "name": "wrn",
-                "depth": 16,
-                "width": 4,
-                "group_norm": True,
-                "weight_standardisation": True,
-                "classifier": "linear",
-                "fine_scale": False,
-                "feature_statistics": "none",
-                "normalise_features": False,
-                "function": placeholder(object),
-                "options": {},
-                "weights": "",
-                "new_head": False,
-                "trainable": "all",
-            },
-            "privacy": {
-                "mode": "private",
-                "epsilon": 8.0,
-                "delta": 1e-5,
-                "noise_multiplier": 1.0,
-                "clip_norm": 1.0,
-                "solve_for": "noise_multiplier",
-                "accountant": "pld",
-                "seed": placeholder(int),
-                "statistics_noise_multiplier": 30.0,
-                "tan_batch_size": 0,
-            },
-            "training": {
-                "batch_size": 4096,
-                "cap_batch_size": False,
-                "steps": 1000,
-                "per_device_batch_size": 0,
-                "views_per_chunk": 0,
-                "remat": False,
-                "devices": 0,
-                "memory_limit_gb": 0.0,
-                "precision": "float32",
-                "conv": "auto",
-                "ema_decay": 0.999,
-                "eval_every": 100,
-                "checkpoint_every": 100,
-                "checkpoint_minutes": 10.0,
-            },
-            "optimizer": {
-                "name": "sgd",
-                "learning_rate": 2.0,
-                "max_noise_step": 0.0,
-                "momentum": 0.0,
-                "nesterov": False,
-                "weight_decay": 0.0,
-                "schedule": "constant",
-                "warmup_steps": 0,
-                "transform": placeholder(object),
-            },
+            "data": _Section(
+                {
+                    "name": "sample",
+                    "path": "",
+                    "train_split": "train",
+                    "eval_split": "auto",
+                    "holdout": 0.1,
+                    "num_examples": placeholder(int),
+                    "image_size": 0,
+                    "loaded_size": 0,
+                    "channels": 0,
+                    "mean": (),
+                    "std": (),
+                    "classes": (),
+                    "public": placeholder(bool),
+                    "group_column": "",
+                    "images_per_group": 8,
+                    "path_column": "path",
+                    # One name, or several.
+                    "label_column": FieldReference("label", field_type=object),
+                    "label_separator": "",
+                    "split_column": "split",
+                    "image_folder": "",
+                    "encoding": "",
+                    "window": (),
+                    "fit": "crop",
+                }
+            ),
+            "augment": _Section({"multiplicity": 1, "crop_padding": 0, "flip": False}),
+            "model": _Section(
+                {
+                    "name": "wrn",
+                    "depth": 16,
+                    "width": 4,
+                    "group_norm": True,
+                    "weight_standardisation": True,
+                    "classifier": "linear",
+                    "fine_scale": False,
+                    "feature_statistics": "none",
+                    "normalise_features": False,
+                    "function": placeholder(object),
+                    "options": _Section(),
+                    "weights": "",
+                    "new_head": False,
+                    "trainable": "all",
+                }
+            ),
+            "privacy": _Section(
+                {
+                    "mode": "private",
+                    "epsilon": 8.0,
+                    "delta": 1e-5,
+                    "noise_multiplier": 1.0,
+                    "clip_norm": 1.0,
+                    "solve_for": "noise_multiplier",
+                    "accountant": "pld",
+                    "seed": placeholder(int),
+                    "statistics_noise_multiplier": 30.0,
+                    "tan_batch_size": 0,
+                }
+            ),
+            "training": _Section(
+                {
+                    "batch_size": 4096,
+                    "cap_batch_size": False,
+                    "steps": 1000,
+                    "per_device_batch_size": 0,
+                    "views_per_chunk": 0,
+                    "remat": False,
+                    "devices": 0,
+                    "memory_limit_gb": 0.0,
+                    "precision": "float32",
+                    "conv": "auto",
+                    "ema_decay": 0.999,
+                    "eval_every": 100,
+                    "checkpoint_every": 100,
+                    "checkpoint_minutes": 10.0,
+                }
+            ),
+            "optimizer": _Section(
+                {
+                    "name": "sgd",
+                    "learning_rate": 2.0,
+                    "max_noise_step": 0.0,
+                    "momentum": 0.0,
+                    "nesterov": False,
+                    "weight_decay": 0.0,
+                    "schedule": "constant",
+                    "warmup_steps": 0,
+                    "transform": placeholder(object),
+                }
+            ),
         }
     )
     config.lock()

@@ -29,7 +29,8 @@ def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
 
 def without_places(settings: dict[str, Any]) -> dict[str, Any]:
     """Leaves out the paths of the data and the weights, whose content is compared instead."""
-    return {name: x for name, x in settings.items() if name not in ("data.path", "model.weights")}
+    places = ("data.path", "data.image_folder", "model.weights")
+    return {name: x for name, x in settings.items() if name not in places}
 
 
 def short_hash(config: ConfigDict) -> str:

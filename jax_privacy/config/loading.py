@@ -71,6 +71,8 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> None:
         section, _, key = name.rpartition(".")
         owner = config[section] if section else config
         kind = owner.get_type(key)
+        if name == "data.label_column" and isinstance(value, str):
+            kind = tuple if value.startswith(("(", "[")) else str
         try:
             owner[key] = _parse(value, kind) if isinstance(value, str) else value
         except (TypeError, ValueError):

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -15,11 +15,19 @@ from jax_privacy.errors import UserError
 Rule = tuple[Callable[[Any], bool], str]
 
 DATA_NAMES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet",
-              "places365", "npz", "folder", "csv")  # fmt: skip
+              "places365", "npz", "folder", "csv", "arrays")  # fmt: skip
 MODEL_NAMES = ("wrn", "cnn", "nf_resnet", "scattering")
 OPTIMIZERS = ("sgd", "adam", "adamw", "radam", "yogi", "rmsprop", "adagrad", "adadelta")
 SCHEDULES = ("constant", "cosine", "linear", "step")
+FITS = ("crop", "pad", "stretch")
 CONV_PATHS = ("auto", "winograd", "patches", "xla", "cudnn")
+
+
+def _label_columns(setting: str | Sequence[str]) -> tuple[str, ...]:
+    """A name with a comma in it must be given in a list."""
+    return tuple(
+        name.strip() for name in (setting.split(",") if isinstance(setting, str) else setting)
+    )
 
 
 def _one_of(*choices: Any) -> Rule:
@@ -56,11 +64,30 @@ _RULES: dict[str, Rule] = {
         "two or more different names",
     ),
     "data.images_per_group": _between(1, 4096),
+    "data.path_column": (lambda name: bool(name.strip()), "a column's name"),
+    "data.label_column": (
+        lambda names: bool(_label_columns(names)) and all(_label_columns(names)),
+        "a column's name, or several",
+    ),
+    "data.encoding": (
+        lambda name: not name or "a".encode(name) != b"",
+        "the name of a text encoding, such as utf-8, cp1250 or shift_jis",
+    ),
+    "data.window": (
+        lambda ends: (
+            not ends or (len(ends) == 2 and -1e30 < float(ends[0]) < float(ends[1]) < 1e30)
+        ),
+        "the values that become black and white, the lower first, such as 0,4095",
+    ),
+    "data.fit": _one_of(*FITS),
     "augment.multiplicity": _between(1, 4096),
     "augment.crop_padding": _NOT_NEGATIVE,
     "model.name": _one_of(*MODEL_NAMES),
-    "model.depth": (lambda depth: depth >= 10 and depth % 6 == 4, "6n + 4: 10, 16, 22, 28, …"),
-    "model.width": _POSITIVE,
+    "model.depth": (
+        lambda depth: 10 <= depth <= 1000 and depth % 6 == 4,
+        "6n + 4: 10, 16, 22, 28, … up to the limit of 1,000",
+    ),
+    "model.width": _between(1, 128),
     "model.classifier": _one_of("linear", "cnn"),
     "model.feature_statistics": _one_of("none", "mean", "channel"),
     "model.function": (callable, "a Haiku function of (images, num_classes)"),
@@ -74,7 +101,7 @@ _RULES: dict[str, Rule] = {
     "privacy.statistics_noise_multiplier": _POSITIVE,
     "privacy.tan_batch_size": _NOT_NEGATIVE,
     "training.batch_size": _POSITIVE,
-    "training.steps": _NOT_NEGATIVE,
+    "training.steps": _between(0, 10**8),
     "training.per_device_batch_size": _NOT_NEGATIVE,
     "training.views_per_chunk": _NOT_NEGATIVE,
     "training.devices": _NOT_NEGATIVE,
@@ -138,7 +165,7 @@ def _is_plain(value: Any) -> bool:
 def _holds(rule: Callable[[Any], bool], value: Any) -> bool:
     try:
         return rule(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, LookupError, AttributeError):
         return False
 
 
@@ -152,13 +179,10 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             "privacy.mode=clip_only.",
         ),
         (
-            bool(data.group_column) and data.name != "csv",
-            f"data.group_column is {data.group_column!r}, but only data.name=csv has columns.",
-        ),
-        (
-            bool(data.group_column) and "[" in data.train_split + data.eval_split,
-            "With data.group_column, a split cannot be a slice: it counts rows, so one group's "
-            "images would move other groups' in and out. Use a split column, or data.holdout.",
+            len(_label_columns(data.label_column)) > 1
+            and bool(data.label_separator or data.classes),
+            "data.label_column names several columns, which are the classes, and hold 0 or 1. So "
+            "leave data.label_separator and data.classes empty.",
         ),
         (
             bool(data.loaded_size) and not 0 < data.image_size <= data.loaded_size,
