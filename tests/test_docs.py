@@ -25,7 +25,9 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.M)
-            assert anchor in {heading.lower().replace(" ", "-") for heading in headings}
+            assert anchor in {
+                heading.lower().replace(".", "").replace(" ", "-") for heading in headings
+            }
 
 
 def lines_of_code(path):

@@ -27,6 +27,7 @@ COMMAND_LINES = [
     "plan --config=C --json --memory --settings --config.seed 1 --noconfig.augment.flip",
     "sweep --experiment=E --workdir=D --seeds=3 --dry_run --slurm",
     "sweep --config=C --epsilons=1,2 --slurm=time=5",
+    "check --config=C --sheet=F",
     "table D",
     "evaluate --model=D --config=C",
     "predict --model=D --config=C a.png b.png",

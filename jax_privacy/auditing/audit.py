@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from jax_privacy import console, files
 from jax_privacy.auditing import bound, canaries, plot
 from jax_privacy.config import identity
+from jax_privacy.data import dataset
 from jax_privacy.data.records import Records
 from jax_privacy.data.split import Split
 from jax_privacy.errors import RunError, UserError
@@ -61,7 +62,10 @@ def audit(
     devices.require(config.training.devices)
     setup = Setup(config)
     folder = folder or sameness.default_folder(stem, setup, settings, _begun)
-    setup.features_folder = RunFolder(folder).features
+    setup.features_folder, setup.private_folder = (
+        RunFolder(folder).features,
+        RunFolder(folder).private,
+    )
     with claim(folder, RESULT):
         if begun := _begun(folder):
             sameness.require(folder, begun, setup, settings)
@@ -102,6 +106,7 @@ def _write(
 def _train_with_canaries(
     setup: Setup, kind: str, count: int
 ) -> tuple[Plan, np.ndarray, np.ndarray]:
+    dataset.refuse_doubts(setup.data.doubts)
     config = setup.config
     secret = Secret.fresh()
     if config.privacy.seed is not None:  # But not the secret of a training run with that seed.

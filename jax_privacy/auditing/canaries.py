@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jax_privacy import tasks
 from jax_privacy.data.records import Batch
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import SPARE_WEIGHTS, Weights
 from jax_privacy.runtime.devices import first_copy
-from jax_privacy.tasks import SINGLE_LABEL
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.objective import Objective
 from jax_privacy.training.recipe import Recipe, State
@@ -22,13 +22,13 @@ Logits = Callable[[Split], np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class _WithGradientCanaries(Objective):
-    """A label past the classes numbers a spare weight, which that record alone pulls on."""
+    """A label of -2 - k gives no loss of its own, and makes the record pull on spare weight k."""
 
     pull: float = 1.0
 
     def loss(self, weights: Weights, record: Batch, layout: Layout) -> jax.Array:
         spare = weights[SPARE_WEIGHTS]
-        own = jnp.arange(len(spare)) == record.labels[0] - self.model.output_shape[0]
+        own = jnp.arange(len(spare)) == -2 - record.labels.ravel()[0]
         return super().loss(weights, record, layout) + self.pull * jnp.sum(spare * own)
 
 
@@ -41,7 +41,7 @@ class GradientCanaries:
     def __init__(
         self, train: Split, classes: int, count: int, generator: np.random.Generator
     ) -> None:
-        self._train, self._classes, self.count = train, classes, count
+        self._train, self.count = train, count
         self.ordinary = np.arange(len(train))
 
     def recipe(self, recipe: Recipe) -> Recipe:
@@ -61,7 +61,8 @@ class GradientCanaries:
 
     def examples(self) -> tuple[np.ndarray, np.ndarray]:
         """For each canary, the image that it borrows and its label."""
-        return np.zeros(self.count, int), self._classes + np.arange(self.count)
+        labels = np.zeros((self.count, *self._train.labels.shape[1:]), np.int32)
+        return np.zeros(self.count, int), (labels.T - 2 - np.arange(self.count)).T
 
     def scores(self, state: State, logits: Logits) -> np.ndarray:
         return -np.asarray(first_copy(state.weights[SPARE_WEIGHTS]))
@@ -82,7 +83,11 @@ class MislabelledCanaries:
             )
         self._train, self._classes, self.count = train, classes, count
         self._taken = generator.choice(len(train), count, replace=False)
-        self._labels = (train.labels[self._taken] + generator.integers(1, classes, count)) % classes
+        true = train.labels[self._taken]
+        if true.ndim == 1:
+            self._labels = (true + generator.integers(1, classes, count)) % classes
+        else:
+            self._labels = (true != 1).astype(true.dtype)
         self.ordinary = np.setdiff1d(np.arange(len(train)), self._taken)
 
     def recipe(self, recipe: Recipe) -> Recipe:
@@ -93,8 +98,9 @@ class MislabelledCanaries:
 
     def scores(self, state: State, logits: Logits) -> np.ndarray:
         canaries = Split(lambda at: self._train.read(self._taken[at]), self._labels)
-        targets = SINGLE_LABEL.targets(jnp.asarray(self._labels), self._classes)
-        return -np.asarray(SINGLE_LABEL.losses(jnp.asarray(logits(canaries)), targets))
+        task = tasks.for_labels(self._labels)
+        targets = task.targets(jnp.asarray(self._labels), self._classes)
+        return -np.asarray(task.losses(jnp.asarray(logits(canaries)), targets))
 
 
 KINDS: dict[str, type[GradientCanaries | MislabelledCanaries]] = {

@@ -90,6 +90,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--hlo", metavar="FILE", help="with --card: write the compiled step to this file")
     add("--settings", action="store_true", help="print every setting and its value instead")
 
+    add = command("check", "Read the data and describe it, without spending anything.", config=True)
+    add("--sheet", metavar="FILE", help="the contact sheet (default: runs/check-<config>.png)")
+
     add = command("sweep", "Run a grid of configs, resume it, and write its table.", config=False)
     add("--experiment", metavar="E", help="an experiment file, or the name of a shipped one")
     add("--epsilons", metavar="1,2,4", help="with --config: the budgets to train at")

@@ -28,6 +28,8 @@ _PLAN_VERSION = 1
 def train(arguments: Namespace) -> None:
     config = _config(arguments)
 
+    from jax_privacy.data import dataset
+    from jax_privacy.data.settings import DataSettings
     from jax_privacy.runs import running
     from jax_privacy.runtime import devices, hosts
 
@@ -38,7 +40,7 @@ def train(arguments: Namespace) -> None:
     else:
         result, workdir = running.train_in_default_folder(config, Path(arguments.config).stem)
     if hosts.is_leader():
-        print(_summary(result, config.data.group_column or "image", workdir))
+        print(_summary(result, dataset.group_name(DataSettings.of(config)) or "image", workdir))
 
 
 def plan(arguments: Namespace) -> None:
@@ -65,6 +67,15 @@ def plan(arguments: Namespace) -> None:
     else:
         lines = [f"{name:<14}{value}" for name, value in rows.items()]
         print(planning.describe(solved, config), *lines, sep="\n")
+
+
+def check(arguments: Namespace) -> None:
+    config = _config(arguments)
+
+    from jax_privacy.cli import data_check
+
+    default = Path("runs", f"check-{Path(arguments.config).stem}.png")
+    data_check.run(config, Path(arguments.sheet).expanduser() if arguments.sheet else default)
 
 
 def sweep(arguments: Namespace) -> int:
@@ -124,19 +135,18 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> int:
     """Images that cannot be read are listed at the end, and do not hold up the others."""
-    from jax_privacy.data.sources import folder
+    from jax_privacy.data.sources.folder import reader as folder
 
     model = jax_privacy.load_model(
         arguments.model, _config(arguments) if arguments.config else None
     )
     problems: list[str] = []
-    paths = model.readable(folder.image_files(arguments.paths, problems), problems)
-    if paths:
+    if found := model.predict_files(folder.image_files(arguments.paths, problems), problems):
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(["path", "label", "confidence"])
-        for path, chances in zip(paths, model.probabilities(paths), strict=True):
-            label = model.classes[chances.argmax()]
-            writer.writerow([files.csv_text(path), files.csv_text(label), f"{chances.max():.6f}"])
+        for path, (label, confidence) in found:
+            text = label if isinstance(label, str) else "|".join(label)
+            writer.writerow([files.csv_text(path), files.csv_text(text), f"{confidence:.6f}"])
     if problems:
         raise UserError(f"These could not be classified:{listing(problems, most=200)}")
     return 0

@@ -1,11 +1,13 @@
 """What happens to an image on the device: its random views, and its normalisation."""
 
 import dataclasses
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from jax_privacy.data.images.picture import Geometry, Window
 
 WORDS_PER_VIEW = 3
 
@@ -32,6 +34,17 @@ class Preprocessing:
     channels: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    fit: str = "crop"
+    window: Window | None = None
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.loaded_size, self.channels, self.fit, self.window)
+
+    def as_json(self) -> dict[str, Any]:
+        """Fields at their default are left out, as they are in files from before they existed."""
+        fields = dataclasses.fields(self)
+        return {x.name: value for x in fields if (value := getattr(self, x.name)) != x.default}
 
     @property
     def input_shape(self) -> tuple[int, int, int]:

@@ -18,7 +18,7 @@ def distinct(digests: np.ndarray, labels: np.ndarray) -> np.ndarray:
     could swap one record for another, which moves the sum twice as far as ε allows for.
     """
     _, firsts, owners = np.unique(digests, return_index=True, return_inverse=True)
-    disputed = owners[labels != labels[firsts][owners]]
+    disputed = owners[(labels != labels[firsts][owners]).reshape(len(labels), -1).any(axis=1)]
     return np.sort(np.delete(firsts, disputed))
 
 

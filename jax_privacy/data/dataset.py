@@ -1,7 +1,7 @@
 """From the data settings to checked training and evaluation splits."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from jax_privacy import console
 from jax_privacy.data import copies, slices
-from jax_privacy.data.images.decoding import Geometry
 from jax_privacy.data.images.inspection import Inspection
+from jax_privacy.data.images.picture import Geometry
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry
 from jax_privacy.data.sources.source import Source
@@ -31,14 +31,17 @@ class Dataset:
     # False for public data, which keeps its published size, and for groups.
     merges_copies: bool
     classes_are_declared: bool
+    # Signs that the data is being misread.
+    doubts: tuple[str, ...]
 
     def rare_classes(self, fewest: int) -> list[str]:
         """The classes that occur in the data, but in fewer than `fewest` training records."""
-        train, count = self.train, len(self.classes)
-        pairs = np.unique(train.record_numbers * count + train.labels)
-        records = np.bincount(pairs % count, minlength=count)
-        used = np.union1d(self.listed.labels, (self.evaluation or train).labels)
-        return [self.classes[label] for label in used if records[label] < fewest]
+        count = len(self.classes)
+        _, records = self.train.class_sizes(count)
+        images = sum(
+            split.class_sizes(count)[0] for split in (self.listed, self.evaluation or self.train)
+        )
+        return [self.classes[label] for label in np.flatnonzero((images > 0) & (records < fewest))]
 
 
 class Digests(NamedTuple):
@@ -53,7 +56,34 @@ Loader = Callable[[DataSettings], Dataset]
 
 
 def open_source(settings: DataSettings) -> Source:
-    return registry.of(settings.name).read(settings)
+    source = registry.of(settings.name).read(settings)
+    if any((part.groups is None) == bool(group_name(settings)) for part in source.parts.values()):
+        raise UserError("The data's groups changed while it was being read. Run this again.")
+    return source
+
+
+def group_name(settings: DataSettings) -> str:
+    """What the groups are called that are the records; or nothing, where each image is one."""
+    reader = registry.of(settings.name)
+    has_groups = reader.has_groups(settings)
+    if settings.group_column and not (reader.has_columns or has_groups):
+        raise UserError(
+            f"data.group_column is {settings.group_column!r}, but the data has no groups. Give a "
+            "table with data.name=csv, or arrays with groups."
+        )
+    name = settings.group_column or "group" * has_groups
+    if name and "[" in settings.train_split + settings.eval_split:
+        raise UserError(
+            "With groups, a split cannot be a slice: it counts rows, so one group's images would "
+            "move other groups' in and out. Use splits of the data's own, or data.holdout."
+        )
+    return name
+
+
+def refuse_doubts(doubts: Sequence[str]) -> None:
+    """Before anything is spent: a budget that went on misread data cannot be had back."""
+    if doubts:
+        raise UserError("\n".join(doubts))
 
 
 def count_records(settings: DataSettings) -> int:
@@ -61,6 +91,7 @@ def count_records(settings: DataSettings) -> int:
     if sizes := registry.of(settings.name).known_sizes(settings):
         return slices.count(slices.select(settings.train_split, sizes, "data.train_split"))
     source = open_source(settings)
+    refuse_doubts(source.doubts)
     selection = _training_selection(source, settings)
     groups = groups_in(source, selection)
     if groups is not None:
@@ -70,12 +101,24 @@ def count_records(settings: DataSettings) -> int:
     inspection = _inspection(source, settings)
     listed = Split.of(source, selection, inspection)
     inspection.report_problems()
+    refuse_doubts(inspection.doubts())
     return len(_distinct(listed))
 
 
 def load(settings: DataSettings) -> Dataset:
-    """Reads every image once, so that nothing wrong with them can surface in mid-run."""
+    """Reads every image once, so that nothing wrong with them can surface in mid-run.
+
+    Doubts are left to the caller, so that a run which has already begun on the data can finish.
+    """
     source = open_source(settings)
+    try:
+        return _load(source, settings)
+    except UserError as error:
+        # A doubt is often the cause of the error, and so is given first.
+        raise UserError("\n".join([*source.doubts, str(error)])) from None
+
+
+def _load(source: Source, settings: DataSettings) -> Dataset:
     training = _training_selection(source, settings)
     scoring = _evaluation_selection(source, settings)
     public = _is_public(source, settings)
@@ -85,11 +128,15 @@ def load(settings: DataSettings) -> Dataset:
             "private. If they are the benchmark, set data.public=true."
         )
     inspection = _inspection(source, settings)
-    train = listed = Split.of(source, training, inspection)
-    evaluation = Split.of(source, scoring, inspection) if scoring else None
+    train = listed = Split.of(source, training, inspection, settings.private_folder)
+    evaluation = Split.of(source, scoring, inspection, settings.private_folder) if scoring else None
     image_shape = inspection.conclude()
+    doubts = (*source.doubts, *inspection.doubts())
     if len(source.classes) < 2:
-        raise UserError(f"The data has the classes {list(source.classes)}; it needs two or more.")
+        raise UserError(
+            f"The data has the classes {list(source.classes)}; it needs two or more. "
+            "If that is a folder around the class folders, add it to data.path."
+        )
     if evaluation is not None and not public:
         evaluation = _apart_from(listed, evaluation, source)
     if merges_copies := not public and listed.groups is None:
@@ -99,14 +146,24 @@ def load(settings: DataSettings) -> Dataset:
         copies.warn_if_groups_share(listed.digests, listed.groups, listed.name)
     is_declared = bool(settings.classes) or source.has_fixed_classes
     return Dataset(
-        listed, train, evaluation, source.classes, image_shape, public, merges_copies, is_declared
+        listed,
+        train,
+        evaluation,
+        source.classes,
+        image_shape,
+        public,
+        merges_copies,
+        is_declared,
+        doubts,
     )
 
 
 def is_at_hand(settings: DataSettings) -> bool:
     """Whether it can be read with no download."""
-    return registry.of(settings.name).ships_with_package or bool(
-        settings.path and Path(settings.path).expanduser().exists()
+    return (
+        settings.arrays is not None
+        or registry.of(settings.name).ships_with_package
+        or bool(settings.path and Path(settings.path).expanduser().exists())
     )
 
 
@@ -140,6 +197,8 @@ def load_evaluation(settings: DataSettings) -> tuple[Split, tuple[str, ...]]:
     inspection = _inspection(source, settings)
     split = Split.of(source, selection, inspection)
     inspection.conclude()
+    for doubt in (*source.doubts, *inspection.doubts()):
+        console.warn(doubt)
     if len(split) < (total := sum(_sizes(source).values())):
         console.say(
             f"Scoring {len(split):,} of the data's {total:,} images, as data.eval_split says. If "
@@ -177,7 +236,7 @@ def _evaluation_selection(source: Source, settings: DataSettings) -> slices.Sele
 
 def _inspection(source: Source, settings: DataSettings) -> Inspection:
     native = next(iter(source.parts.values())).images.channels
-    return Inspection(Geometry(settings.size, settings.channels or native), list(source.problems))
+    return Inspection(settings.geometry(native), list(source.problems))
 
 
 def _distinct(listed: Split) -> np.ndarray:

@@ -45,7 +45,7 @@ class Records:
     def empty(self, rows: int) -> Batch:
         return Batch(
             np.zeros((rows, self.slots, *self._input_shape), self._dtype),
-            np.zeros((rows, self.slots), np.int32),
+            np.zeros((rows, self.slots, *self._split.labels.shape[1:]), np.int32),
             np.zeros((rows, self.slots), np.float32),
             np.zeros((rows, 2), np.uint32),
         )

@@ -1,10 +1,13 @@
 """What the readers need to know."""
 
 import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
+from jax_privacy.data.images.picture import Geometry, Window
 from jax_privacy.errors import UserError
 
 
@@ -20,10 +23,25 @@ class DataSettings:
     public: bool | None = None
     group_column: str = ""
     holdout: float = 0.1
+    path_column: str = "path"
+    label_columns: tuple[str, ...] = ("label",)
+    label_separator: str = ""
+    split_column: str = "split"
+    image_folder: str = ""
+    encoding: str = ""
+    window: Window | None = None
+    fit: str = "crop"
+    # The `data` that a program gave in place of a path.
+    arrays: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
+    # Where scaled copies of large images may be kept, once that is known.
+    private_folder: Callable[[], Path | None] = dataclasses.field(
+        default=lambda: None, compare=False
+    )
 
     @classmethod
-    def of(cls, config: ConfigDict) -> "DataSettings":
+    def of(cls, config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> "DataSettings":
         data = config.data
+        names = data.label_column
         side = data.loaded_size or data.image_size
         return cls(
             name=data.name,
@@ -36,7 +54,21 @@ class DataSettings:
             public=data.public,
             group_column=data.group_column,
             holdout=data.holdout,
+            path_column=data.path_column,
+            label_columns=tuple(
+                map(str.strip, names.split(",") if isinstance(names, str) else names)
+            ),
+            label_separator=data.label_separator,
+            split_column=data.split_column,
+            image_folder=data.image_folder,
+            encoding=data.encoding,
+            window=(float(data.window[0]), float(data.window[1])) if data.window else None,
+            fit=data.fit,
+            arrays=arrays,
         )
+
+    def geometry(self, own_channels: int) -> Geometry:
+        return Geometry(self.size, self.channels or own_channels, self.fit, self.window)
 
     def existing_path(self, expected: str) -> Path:
         if not self.path:

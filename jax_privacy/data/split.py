@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
-from jax_privacy.data.images.decoding import Geometry
 from jax_privacy.data.images.indexed import ArrayImages, Images, digest
 from jax_privacy.data.images.inspection import Inspection
+from jax_privacy.data.images.picture import Geometry
+from jax_privacy.data.images.scaled import ScaledOnce
 from jax_privacy.data.slices import Selection
 from jax_privacy.data.sources.source import Source
 from jax_privacy.errors import UserError
@@ -27,9 +29,18 @@ class Split:
     name: Callable[[int], str] = str
 
     @classmethod
-    def of(cls, source: Source, selection: Selection, inspection: Inspection) -> "Split":
+    def of(
+        cls,
+        source: Source,
+        selection: Selection,
+        inspection: Inspection,
+        private_folder: Callable[[], Path | None] = lambda: None,
+    ) -> "Split":
         geometry = inspection.geometry
-        pieces = [_shrunk(source.parts[part].images, taken, geometry) for part, taken in selection]
+        pieces = [
+            _shrunk(source.parts[part].images, taken, geometry, private_folder)
+            for part, taken in selection
+        ]
         starts = np.cumsum([0] + [len(indices) for _, indices in pieces])
         digests = np.concatenate([inspection.digests(*piece) for piece in pieces])
 
@@ -79,6 +90,15 @@ class Split:
             return np.arange(len(self))
         return np.unique(self.groups, return_inverse=True)[1]
 
+    def class_sizes(self, classes: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each class, how many images have it, and how many records."""
+        if self.labels.ndim == 1:
+            positions, labels = np.arange(len(self)), self.labels
+        else:
+            positions, labels = np.nonzero(self.labels == 1)
+        by_record = np.unique(self.record_numbers[positions] * classes + labels) % classes
+        return np.bincount(labels, minlength=classes), np.bincount(by_record, minlength=classes)
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """Changes with any pixel, label or grouping. It depends on the data, so it is private."""
@@ -94,8 +114,15 @@ def groups_in(source: Source, selection: Selection) -> np.ndarray | None:
     return np.concatenate(found) if found else None
 
 
-def _shrunk(images: Images, indices: np.ndarray, geometry: Geometry) -> tuple[Images, np.ndarray]:
-    """Arrays that are to be made smaller are resized once, not at every visit."""
+def _shrunk(
+    images: Images,
+    indices: np.ndarray,
+    geometry: Geometry,
+    private_folder: Callable[[], Path | None],
+) -> tuple[Images, np.ndarray]:
+    """Images that are to be made smaller are resized once, not at every visit."""
+    if geometry.size and not isinstance(images, ArrayImages):
+        return ScaledOnce(images, private_folder), indices
     if isinstance(images, ArrayImages) and geometry.size and len(indices):
         shape = (*geometry.size, geometry.channels)
         if np.prod(shape) < np.prod(images.pixels.shape[1:]):

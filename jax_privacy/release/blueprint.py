@@ -14,7 +14,7 @@ from jax_privacy.models.architecture import Architecture
 from jax_privacy.models.model import Model
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.release.contents import MODEL, Release
-from jax_privacy.tasks import SINGLE_LABEL, Task
+from jax_privacy.tasks import SINGLE_LABEL, TASKS, Task
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,8 @@ class Blueprint:
         return {
             "architecture": self.architecture.as_json(),
             "classes": list(self.classes),
-            "preprocessing": dataclasses.asdict(self.preprocessing),
+            "preprocessing": self.preprocessing.as_json(),
+            **({} if self.task == SINGLE_LABEL else {"task": self.task.name}),
         }
 
     @classmethod
@@ -51,7 +52,12 @@ class Blueprint:
                 registry.from_settings(record["architecture"]),
                 record["classes"],
             )
-            found = cls(architecture, tuple(classes), Preprocessing(**fields))
+            found = cls(
+                architecture,
+                tuple(classes),
+                Preprocessing(**fields),
+                TASKS[record.get("task", SINGLE_LABEL.name)],
+            )
             if not all(isinstance(name, str) for name in classes) or [*found.classes] != classes:
                 raise TypeError("the classes are not a list of names")
             found.model()

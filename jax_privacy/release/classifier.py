@@ -3,22 +3,23 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
+from PIL import Image
 
-from jax_privacy import console
+from jax_privacy import console, tasks
 from jax_privacy.config import validate
 from jax_privacy.data import dataset
-from jax_privacy.data.images.decoding import Geometry
-from jax_privacy.data.images.indexed import EncodedImages, Images
+from jax_privacy.data.images.indexed import ArrayImages, Images, in_parallel
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import registry
-from jax_privacy.data.sources.npz import array_part
+from jax_privacy.data.sources import arrays, registry
+from jax_privacy.data.sources.source import UNCERTAIN
+from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.release.blueprint import Blueprint
@@ -26,7 +27,8 @@ from jax_privacy.release.contents import Release
 from jax_privacy.runtime import devices
 from jax_privacy.training.evaluation import Evaluator
 
-Inputs = np.ndarray | Sequence[str | PathLike[str]]
+# One array of them all; a list of paths, arrays or Pillow images; or one array or Pillow image.
+Inputs = np.ndarray | Image.Image | Sequence[Any]
 
 
 def load_model(folder: str | PathLike[str], config: ConfigDict | None = None) -> "Classifier":
@@ -35,7 +37,7 @@ def load_model(folder: str | PathLike[str], config: ConfigDict | None = None) ->
 
 
 class Classifier:
-    """Takes a list of image files, or a uint8 array of images, and preprocesses as in training.
+    """Takes images in any form that `train` does, and preprocesses them as in training.
 
     `classes` names the outputs, and `privacy` is the release's privacy.json.
     """
@@ -48,63 +50,122 @@ class Classifier:
         self.privacy = release.statement()
         self._weights = release.weights()
         require_same_weights(self._model.shapes, self._weights, str(release.folder))
-        preprocessing = self._blueprint.preprocessing
-        self._geometry = Geometry(preprocessing.loaded_size, preprocessing.channels)
+        self._geometry = self._blueprint.preprocessing.geometry
 
     def probabilities(self, images: Inputs) -> np.ndarray:
         """One row for each image, and one column for each class."""
-        source = _as_images(images)
-        evaluator, weights = self._on_devices
-        found = evaluator.outputs(
-            weights, lambda at: source.read(at, self._geometry), len(source), "Predicting"
-        )
-        logits = np.concatenate([np.zeros((0, len(self.classes))), *(each for _, each in found)])
-        return self._blueprint.task.probabilities(logits) if len(logits) else logits
+        problems: list[str] = []
+        _, found = self._probabilities_of_readable(images, problems)
+        if problems:
+            raise UserError(f"These could not be classified:{listing(problems)}")
+        return found
 
-    def predict(self, images: Inputs) -> list[str]:
-        """The likeliest class of each image."""
-        return [self.classes[best] for best in self.probabilities(images).argmax(axis=1)]
+    def predict(self, images: Inputs) -> list[Any]:
+        """The likeliest class of each image; or, for several labels, a list of those it has."""
+        found = self._blueprint.task.predictions(self.probabilities(images), self.classes)
+        return [each.label for each in found]
+
+    def predict_files(
+        self, paths: Sequence[str], problems: list[str]
+    ) -> list[tuple[str, tasks.Prediction]]:
+        """For the files that are images. What is wrong with each other is added to `problems`."""
+        readable, found = self._probabilities_of_readable(paths, problems)
+        predictions = self._blueprint.task.predictions(found, self.classes)
+        return [(paths[at], each) for at, each in zip(readable, predictions, strict=True)]
 
     def readable(self, paths: Sequence[str], problems: list[str]) -> list[str]:
         """The files that are images. What is wrong with each other is added to `problems`."""
-        images, inspection = _as_images(paths), Inspection(self._geometry, problems)
-        digests = inspection.digests(images, np.arange(len(paths)))
+        inspection = Inspection(self._geometry, problems)
+        digests = inspection.digests(self._as_images(paths), np.arange(len(paths)))
         return [path for path, digest in zip(paths, digests, strict=True) if digest]
 
-    def evaluate(self, config: ConfigDict) -> dict[str, Any]:
+    def evaluate(self, config: ConfigDict, data: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Accuracy and loss on the config's evaluation split. Classes are matched by name."""
         validate(config)
-        size, channels = self._geometry.size, self._geometry.channels
-        settings = dataclasses.replace(DataSettings.of(config), size=size, channels=channels)
-        trained_by = self.privacy["group_column"] or ""
-        if (
-            registry.of(settings.name).has_columns
-            and settings.holdout < 1
-            and settings.group_column != trained_by
-        ):
+        geometry = self._geometry
+        settings = dataclasses.replace(
+            DataSettings.of(config, data),
+            name=config.data.name if data is None else "arrays",
+            size=geometry.size,
+            channels=geometry.channels,
+            fit=geometry.fit,
+            window=geometry.window,
+        )
+        trained_by, is_table = (
+            self.privacy["group_column"] or "",
+            registry.of(settings.name).has_columns,
+        )
+        if is_table and settings.holdout < 1 and settings.group_column != trained_by:
             console.warn(
                 f"The model was trained with data.group_column={trained_by!r}. With another, other "
                 "images are held out of a file with no splits, and training images get scored."
             )
         split, names = dataset.load_evaluation(settings)
-        used = [names[label] for label in np.unique(split.labels)]
-        if unknown := [name for name in used if name not in self.classes]:
-            raise UserError(f"The data has classes that the model does not:{listing(unknown)}")
-        numbers = np.array([self.classes.index(n) if n in self.classes else -1 for n in names])
+        # A label that no cell names is absent. One that has no column is unknown.
+        labels = self._as_our_labels(split, names, 0 if settings.label_separator else UNCERTAIN)
         evaluator, weights = self._on_devices
-        split = dataclasses.replace(split, labels=numbers[split.labels])
+        split = dataclasses.replace(split, labels=labels)
         scores = evaluator.score(weights, split, self._blueprint.task)
         return {**scores.metrics, "evaluation_examples": scores.count}
+
+    def _as_our_labels(self, split: Split, names: tuple[str, ...], unnamed: int) -> np.ndarray:
+        if tasks.for_labels(split.labels) != self._blueprint.task:
+            raise UserError(
+                "Of the model and the data, only one has several labels for an image. Give "
+                "data.label_column and data.label_separator as they were in training."
+            )
+        used = [names[label] for label in np.flatnonzero(split.class_sizes(len(names))[0])]
+        ours = {name: number for number, name in enumerate(self.classes)}
+        if unknown := [name for name in used if name not in ours]:
+            raise UserError(f"The data has classes that the model does not:{listing(unknown)}")
+        numbers = np.array([ours.get(name, -1) for name in names])
+        if split.labels.ndim == 1:
+            return np.asarray(numbers[split.labels])
+        labels = np.full((len(split), len(ours)), unnamed, np.int32)
+        labels[:, numbers[numbers >= 0]] = split.labels[:, numbers >= 0]
+        return labels
+
+    def _probabilities_of_readable(
+        self, images: Inputs, problems: list[str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The positions of the images that can be read, and their probabilities."""
+        source, (evaluator, weights) = self._as_images(images), self._on_devices
+        inspection = Inspection(self._geometry, count=len(source))
+        is_readable = np.ones(len(source), bool)
+
+        def read(positions: np.ndarray) -> np.ndarray:
+            if isinstance(source, ArrayImages):
+                return source.read(positions, self._geometry)
+            pixels = np.zeros((len(positions), *evaluator.example.shape), np.uint8)
+            found = in_parallel(functools.partial(inspection.pixels, source), positions)
+            for row, each in enumerate(found):
+                if isinstance(each, str):
+                    problems.append(each)
+                    is_readable[positions[row]] = False
+                else:
+                    pixels[row] = each
+            return pixels
+
+        found = evaluator.outputs(weights, read, len(source), "Predicting")
+        logits = np.concatenate([np.zeros((0, len(self.classes))), *(each for _, each in found)])
+        for doubt in inspection.doubts():
+            console.warn(doubt)
+        logits = logits[is_readable]
+        chances = self._blueprint.task.probabilities(logits) if len(logits) else logits
+        return np.flatnonzero(is_readable), chances
+
+    def _as_images(self, images: Any) -> Images:
+        if isinstance(images, str | PathLike):
+            raise UserError(f"Give a list of image files, such as [{images!r}].")
+        if arrays.is_one_image(images):
+            images = [images]
+        elif isinstance(images, np.ndarray) and not len(images):
+            images = []
+        elif isinstance(images, Iterator):
+            images = list(images)
+        return arrays.images_of(images, "images", self._geometry.window)
 
     @functools.cached_property
     def _on_devices(self) -> tuple[Evaluator, Any]:
         evaluator = Evaluator.of_images(self._model, self._blueprint.preprocessing)
         return evaluator, evaluator.devices.replicate(self._weights)
-
-
-def _as_images(images: Inputs) -> Images:
-    if isinstance(images, str | PathLike):
-        raise UserError(f"Give a list of image files, such as [{images!r}].")
-    if isinstance(images, np.ndarray) and len(images):
-        return array_part(images, np.zeros(len(images), int), "The array of images").images
-    return EncodedImages.from_files("", [os.fspath(path) for path in images])

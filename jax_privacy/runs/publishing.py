@@ -83,7 +83,7 @@ def _circumstances(
         digest = begun["fingerprints"]["pretrained weights"]
         origin = statement.Origin(source=setup.pretrained.source, sha256=digest)
     circumstances = statement.Circumstances(
-        config.data.group_column,
+        setup.group_name,
         config.data.images_per_group,
         seeded=config.privacy.seed is not None,
         data=config.data.name,

@@ -1,14 +1,17 @@
 """Training from a config: starting or resuming a run in its folder, and finishing it."""
 
 import functools
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from ml_collections import ConfigDict
 
 from jax_privacy import console
-from jax_privacy.config import identity, validate
-from jax_privacy.errors import UserError, listing
+from jax_privacy.config import identity
+from jax_privacy.data import dataset
+from jax_privacy.errors import UserError
 from jax_privacy.privacy.plan import Plan, PlanJson
 from jax_privacy.release import statement
 from jax_privacy.runs import format_1, publishing, sameness
@@ -26,13 +29,16 @@ from jax_privacy.training.recipe import Recipe
 from jax_privacy.training.trainer import Trainer
 from jax_privacy.training.updater import Updater
 
-_FEW_RECORDS = 10
 
+def train(
+    config: ConfigDict, workdir: str | PathLike[str], data: Mapping[str, Any] | None = None
+) -> Result:
+    """Trains in `workdir`, or resumes the run there, and returns what result.json holds.
 
-def train(config: ConfigDict, workdir: str | PathLike[str]) -> Result:
-    """Trains in `workdir`, or resumes the run there, and returns what result.json holds."""
-    validate(config)
-    return _train_alone(Setup(config), RunFolder(Path(workdir).expanduser()))
+    `data` takes the place of the config's source: {"train": {"images": …, "labels": …}, "test": …}.
+    """
+    setup = Setup(planning.with_data(config, data), arrays=data)
+    return _train_alone(setup, RunFolder(Path(workdir).expanduser()))
 
 
 def train_in_default_folder(config: ConfigDict, stem: str) -> tuple[Result, Path]:
@@ -53,7 +59,7 @@ def complete(setup: Setup, home: RunFolder, sweep: statement.Sweep | None = None
     """A run's whole story. It takes up from wherever the folder shows that the run had got to."""
     devices.start_for_training(setup.config.training.memory_limit_gb)
     devices.require(setup.config.training.devices)
-    folder = SharedFolder(home)
+    folder, setup.private_folder = SharedFolder(home), home.private
     with folder.claim():
         begun = folder.begun()
         _require_same_run(setup, folder, begun)
@@ -81,12 +87,15 @@ def _require_same_run(setup: Setup, folder: SharedFolder, begun: RunRecord | Non
 
 def _new_plan(setup: Setup) -> Plan:
     """Solved once for all hosts, since their accountants might round differently."""
+    dataset.refuse_doubts(setup.data.doubts)
     return Plan.from_json(hosts.from_leader(lambda: _stored(setup.solve())))
 
 
 def _resumed_plan(setup: Setup, folder: SharedFolder, begun: RunRecord) -> Plan:
     """A resumed run keeps its plan, even if a later solver would round σ differently."""
     plan = Plan.from_json(begun["plan"])
+    for doubt in setup.data.doubts:
+        console.warn(f"A new run would be refused, but this one has begun. {doubt}")
     if begun["cached_features"] != setup.pipeline.caches_features:
         raise UserError(
             "This run trains a head, on cached features with one host and without them with "
@@ -106,9 +115,9 @@ def _train(
 ) -> publishing.Trained:
     config, training = setup.config, setup.config.training
     setup.require_sound_parent()
-    _warn_of_rare_classes(setup)
+    planning.warn_of_rare_classes(setup.data, config)
     recipe = setup.recipe(plan)
-    hosts.say(planning.describe(plan, config))
+    hosts.say(planning.describe(plan, config, setup.arrays))
     updater = compile_updater(setup, recipe)
 
     # Nothing is written before this point, so a run that is refused leaves nothing behind.
@@ -175,15 +184,3 @@ def compile_updater(setup: Setup, recipe: Recipe) -> Updater:
     hosts.say(f"{'layout':<14}{updater.layout}, {config.training.precision}")
     hosts.say(f"{'memory':<14}{needed}")
     return updater
-
-
-def _warn_of_rare_classes(setup: Setup) -> None:
-    data = setup.data
-    if data.public or data.classes_are_declared or setup.config.privacy.mode != "private":
-        return
-    if rare := data.rare_classes(_FEW_RECORDS):
-        console.warn(
-            f"These classes have fewer than {_FEW_RECORDS} training records. The release names "
-            "them with no noise, which shows that such a record is in the data. Merge them, or "
-            f"list every possible class in data.classes:{listing(rare, 10)}"
-        )

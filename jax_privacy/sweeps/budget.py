@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from jax_privacy.data import dataset
+from jax_privacy.data.settings import DataSettings
 from jax_privacy.privacy.accounting import Event, Guarantee, account, pooled
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release.statement import Sweep
@@ -27,7 +29,7 @@ def planned_runs(survey: Survey, earlier: Runs) -> Runs:
         facts = {
             "data": data.name,
             "place": hashlib.sha256(place.encode()).hexdigest()[:8],
-            "unit": data.group_column or "image",
+            "unit": dataset.group_name(DataSettings.of(row.config)) or "image",
             "counts_records": data.num_examples is None,
             "remarks": [remark for remark, applies in remarks.items() if applies],
         }

@@ -89,7 +89,8 @@ def _train(job: Job) -> int:
         override(config, job.overrides)
         if identity.short_hash(config) != job.digest:
             raise UserError(f"{job.config} has changed since the sweep was planned. Run it again.")
-        setup = Setup(config, Path(job.sweep, "private", "features"))
+        private = Path(job.sweep, "private")
+        setup = Setup(config, private / "features", private_folder=private)
         if job.fingerprint not in ("", setup.data.listed.fingerprint):
             raise UserError("The data has changed since the sweep was planned. Change it back.")
         complete(setup, RunFolder(job.folder), sweep_around(Path(job.sweep), job.name))

@@ -50,6 +50,8 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
         if not is_begun:
             row = _as_begun_elsewhere(row, setup, {n: begun[n] for n in begun.keys() - taken})
             taken.update(_names(row))
+        if not any(name in begun for name in _names(row)):
+            dataset.refuse_doubts(setup.data.doubts)
         rows.append(row)
         for name in _names(row):
             if folder and name in begun:

@@ -77,7 +77,7 @@ class FeatureCache:
         return dataclasses.replace(split, read=read)
 
     def _side(self, split: Split, mirrored: bool) -> _Stored:
-        settings = [self.architecture, dataclasses.asdict(self.preprocessing), mirrored]
+        settings = [self.architecture, self.preprocessing.as_json(), mirrored]
         digest = hashlib.sha256(json.dumps([_CACHE_VERSION, *settings]).encode())
         for array in (split.digests, *(self.weights[name] for name in sorted(self.weights))):
             digest.update(np.asarray(array).tobytes())

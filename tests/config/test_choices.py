@@ -4,6 +4,7 @@ import optax
 import pytest
 
 from jax_privacy.config import validation
+from jax_privacy.data.images import picture
 from jax_privacy.data.sources.registry import READERS
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.registry import NETWORKS
@@ -17,6 +18,10 @@ def test_sources():
 def test_networks():
     from_scratch = {name for name, kind in NETWORKS.items() if not kind.hub_models}
     assert set(validation.MODEL_NAMES) == from_scratch
+
+
+def test_fits():
+    assert validation.FITS == picture.FITS
 
 
 def test_convolution_paths():

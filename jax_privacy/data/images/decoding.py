@@ -6,58 +6,36 @@ import io
 import os
 import stat
 import struct
-import threading
+from collections.abc import Iterator
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
-EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
-MOST_PIXELS = 250_000_000
+from jax_privacy.data.images import deep, dicom, library_settings
+from jax_privacy.data.images.library_settings import MOST_PIXELS
+from jax_privacy.data.images.picture import (
+    VOLUME_ADVICE,
+    Geometry,
+    Note,
+    Picture,
+    UnreadableImage,
+    applies_to_eight_bits,
+    eight_bits,
+    resized,
+)
+from jax_privacy.errors import UserError
+
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "AVIF")
+# Files are known by their content. These are only for finding one by its name.
+USUAL_EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
+EXTENSIONS = (*USUAL_EXTENSIONS, ".gif", ".avif", ".dcm", ".dicom", ".ima")
 MOST_BYTES = 1 << 30
-
-
-class _OurPixelLimit(contextlib.AbstractContextManager[None]):
-    """Pillow's one global limit would refuse a 200-megapixel photograph, which ours allows.
-
-    It is raised while any of our threads is decoding, and put back when the last has finished.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                Image.MAX_IMAGE_PIXELS = self._before
-
-
-_OUR_PIXEL_LIMIT = _OurPixelLimit()
-
-
-class UnreadableImage(ValueError):  # noqa: N818
-    """The message is the reason, without the image's name."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Geometry:
-    """The shape that images are brought to. With no size, each keeps its own."""
-
-    size: tuple[int, int] | None
-    channels: int
-
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        return shape[2] == self.channels and self.size in (None, shape[:2])
+_VOLUMES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".mgz")
 
 
 def read_file(path: str) -> bytes:
+    if path.casefold().endswith(_VOLUMES):
+        raise UnreadableImage(f"a volume. {VOLUME_ADVICE}")
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -72,47 +50,92 @@ def read_file(path: str) -> bytes:
         raise UnreadableImage(f"cannot be read ({error.strerror})") from None
 
 
-def decode(content: bytes, geometry: Geometry) -> np.ndarray:
-    with _OUR_PIXEL_LIMIT:
-        return _decode(content, geometry)
+def decode(content: bytes, geometry: Geometry) -> Picture:
+    with library_settings.our_pixel_limit, _reporting_damage():
+        # Asked first, since a DICOM file may begin with a TIFF header.
+        if not dicom.is_dicom(content):
+            return _from_pillows_formats(content, geometry)
+        with library_settings.quiet_pydicom:
+            pixels, note = dicom.shown(content, geometry.window, MOST_PIXELS)
+        image = Image.fromarray(pixels)
+        return Picture(resized(image, geometry), note, image.width * image.height)
 
 
-def _decode(content: bytes, geometry: Geometry) -> np.ndarray:
-    too_large = UnreadableImage(f"has more than the limit of {MOST_PIXELS:,} pixels")
+def from_pillow(image: Image.Image, geometry: Geometry) -> Picture:
+    """For an image that the user has opened, which is left as it is."""
+    with _reporting_damage():
+        copy = image.copy()
+        copy.getexif().update(image.getexif())
+        return _finished(_upright(copy), geometry)
+
+
+@contextlib.contextmanager
+def _reporting_damage() -> Iterator[None]:
     try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
-        if image.width * image.height > MOST_PIXELS:
-            raise too_large
-        if geometry.size:
-            # JPEG can skip detail that the resize would discard, which is many times quicker.
-            image.draft(None, (2 * max(geometry.size),) * 2)
-        image.load()
-        # Once it has turned the pixels, Pillow rewrites the tags, and a mistyped one fails.
-        with contextlib.suppress(TypeError, ValueError, SyntaxError, struct.error):
-            ImageOps.exif_transpose(image, in_place=True)
-        return resized(_as_shown(image), geometry)
+        yield
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise too_large from None
+        raise UnreadableImage(f"has more than the limit of {MOST_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
-        raise UnreadableImage("not a JPEG, PNG, TIFF, BMP or WebP image") from None
-    except UnreadableImage:
+        raise UnreadableImage(
+            "not a JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF or DICOM image"
+        ) from None
+    except (UnreadableImage, UserError):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds of error for damaged files.
         raise UnreadableImage(f"damaged ({error})") from None
 
 
-def resized(image: Image.Image, geometry: Geometry) -> np.ndarray:
-    """Crops the centre to the wanted proportions, then scales it bicubically."""
-    image = image.convert("L" if geometry.channels == 1 else "RGB")
-    if geometry.size and image.size != geometry.size[::-1]:
-        image = ImageOps.fit(image, geometry.size[::-1], Image.Resampling.BICUBIC)
-    return np.asarray(image).reshape(image.height, image.width, geometry.channels)
+def _from_pillows_formats(content: bytes, geometry: Geometry) -> Picture:
+    def opened() -> Image.Image:
+        return Image.open(io.BytesIO(content), formats=FORMATS)
+
+    image, note = opened(), None
+    decoded = image.width * image.height
+    if decoded > MOST_PIXELS:
+        raise Image.DecompressionBombError
+    if geometry.size:
+        # JPEG can skip detail that the resize would discard, which is many times quicker.
+        image.draft(None, (2 * max(geometry.size),) * 2)
+    is_deep_colour = deep.is_deep_colour(image)
+    image.load()
+    if is_deep_colour:
+        image, note = deep.colour(image, opened, geometry.window)
+        geometry = dataclasses.replace(geometry, window=None)
+    found = _finished(_upright(image), geometry)
+    if content.startswith((b"II", b"MM")) and _is_stack(opened()):
+        note = Note.FIRST_SLICE
+    return Picture(found.pixels, note or found.note, decoded)
+
+
+def _is_stack(tiff: Image.Image) -> bool:
+    """A second page of another size is a thumbnail, or a level of a pyramid."""
+    size = tiff.size
+    try:
+        tiff.seek(1)
+    except Exception:  # There is none, or it is damaged, which does the first no harm.
+        return False
+    return tiff.size == size
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    # Once it has turned the pixels, Pillow rewrites the tags, and a mistyped one fails.
+    with contextlib.suppress(TypeError, ValueError, SyntaxError, struct.error):
+        ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def _finished(image: Image.Image, geometry: Geometry) -> Picture:
+    if deep.is_deep_grey(image):
+        pixels, note = deep.grey(image, geometry.window)
+        return Picture(resized(Image.fromarray(pixels), geometry), note)
+    image = _as_shown(image)
+    if geometry.window and applies_to_eight_bits(geometry.window):
+        image = Image.fromarray(eight_bits(np.asarray(image), *geometry.window))
+    return Picture(resized(image, geometry))
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
-    """Eight bits a channel, in sRGB or grey, with white behind whatever is transparent."""
-    if image.mode.startswith(("I", "F")):
-        return Image.fromarray(_eight_bits(image))
+    """In sRGB or grey, with white behind whatever is transparent."""
     profile = image.info.get("icc_profile")
     alpha = None
     if image.has_transparency_data:
@@ -125,21 +148,6 @@ def _as_shown(image: Image.Image) -> Image.Image:
     if alpha is not None:
         image = Image.composite(image, Image.new(image.mode, image.size, "white"), alpha)
     return image
-
-
-def _eight_bits(image: Image.Image) -> np.ndarray:
-    values = np.nan_to_num(np.asarray(image).astype(np.float32), posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    if image.mode.startswith("I;16"):
-        tags = getattr(image, "tag_v2", {})
-        low, high = 0, 2 ** tags.get(258, (16,))[0] - 1  # BitsPerSample
-        if tags.get(262) == 0:  # WhiteIsZero, which Pillow applies to eight bits only.
-            values = high - values
-    elif image.mode == "F" and low >= 0 and high <= 1:
-        low, high = 0, 1
-    # Other signed, 32-bit and float images have no set white, so viewers stretch each one's range.
-    scale = 255 / (high - low) if high > low else 0.0
-    return np.rint(values * scale - low * scale).clip(0, 255).astype(np.uint8)
 
 
 def _to_srgb(image: Image.Image, profile: bytes) -> Image.Image:

@@ -5,18 +5,28 @@ import dataclasses
 import functools
 import hashlib
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from jax_privacy.data.images import decoding
-from jax_privacy.data.images.decoding import Geometry
+from jax_privacy.data.images.picture import (
+    Geometry,
+    Picture,
+    UnreadableImage,
+    Window,
+    applies_to_eight_bits,
+    eight_bits,
+    resized,
+)
 from jax_privacy.errors import UserError
 
 Result = TypeVar("Result")
 _BLOCK = 256
+_LOADING = threading.Lock()
 
 
 def digest(pixels: np.ndarray) -> bytes:
@@ -30,8 +40,8 @@ class Images(Protocol):
     def name(self, index: int) -> str:
         """What to call one image in a message."""
 
-    def picture(self, index: int, geometry: Geometry) -> np.ndarray:
-        """One uint8 image, or an `UnreadableImage` error."""
+    def picture(self, index: int, geometry: Geometry) -> Picture:
+        """One image, or an `UnreadableImage` error."""
 
     def read(self, indices: np.ndarray, geometry: Geometry) -> np.ndarray: ...
 
@@ -41,7 +51,7 @@ class Images(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class ArrayImages:
-    """Images held in memory, as uint8 NHWC."""
+    """Images held in memory, as uint8 NHWC. Any window has been applied to them already."""
 
     pixels: np.ndarray
     origin: str
@@ -56,18 +66,17 @@ class ArrayImages:
     def name(self, index: int) -> str:
         return f"{self.origin}[{index}]"
 
-    def picture(self, index: int, geometry: Geometry) -> np.ndarray:
+    def picture(self, index: int, geometry: Geometry) -> Picture:
         pixels = self.pixels[index]
         if geometry.fits(pixels.shape):
-            return pixels
-        return decoding.resized(
-            Image.fromarray(pixels[..., 0] if self.channels == 1 else pixels), geometry
-        )
+            return Picture(pixels)
+        image = Image.fromarray(pixels[..., 0] if self.channels == 1 else pixels)
+        return Picture(resized(image, geometry))
 
     def read(self, indices: np.ndarray, geometry: Geometry) -> np.ndarray:
         if geometry.fits(self.pixels.shape[1:]):
             return self.pixels[indices]
-        return np.stack([self.picture(index, geometry) for index in indices])
+        return np.stack([self.picture(index, geometry).pixels for index in indices])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,17 +99,74 @@ class EncodedImages:
     def __len__(self) -> int:
         return self.count
 
-    def picture(self, index: int, geometry: Geometry) -> np.ndarray:
+    def picture(self, index: int, geometry: Geometry) -> Picture:
         return decoding.decode(self.content(index), geometry)
 
     def read(self, indices: np.ndarray, geometry: Geometry) -> np.ndarray:
-        def picture(index: int) -> np.ndarray:
-            try:
-                return self.picture(index, geometry)
-            except decoding.UnreadableImage as error:
-                raise UserError(f"{self.name(index)}: {error}") from None
+        return read_each(self, indices, geometry)
 
-        return np.stack(list(in_parallel(picture, indices)))
+
+@dataclasses.dataclass(frozen=True)
+class ListedImages:
+    """A Python list of paths, Pillow images and arrays, in any mix and of any sizes."""
+
+    items: Sequence[Any]
+    origin: str
+    # Always colour, as files are.
+    channels: int = 3
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def name(self, index: int) -> str:
+        item = self.items[index]
+        return os.fspath(item) if isinstance(item, str | os.PathLike) else f"{self.origin}[{index}]"
+
+    def picture(self, index: int, geometry: Geometry) -> Picture:
+        item = self.items[index]
+        if isinstance(item, str | os.PathLike):
+            return decoding.decode(decoding.read_file(os.fspath(item)), geometry)
+        if isinstance(item, Image.Image):
+            with _LOADING:  # Pillow loads lazily, and the list may hold one image twice.
+                return decoding.from_pillow(item, geometry)
+        if not hasattr(item, "__array__"):
+            raise UnreadableImage(
+                f"a {type(item).__name__}, not a path, an array or a Pillow image"
+            )
+        pixels = np.asarray(item)
+        if not pixels.size or not (pixels.ndim == 2 or pixels.shape[2:] in ((1,), (3,), (4,))):
+            raise UnreadableImage(f"has the shape {pixels.shape}, not (height, width[, channels])")
+        pixels = windowed(pixels, geometry.window)
+        image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
+        return decoding.from_pillow(image, dataclasses.replace(geometry, window=None))
+
+    def read(self, indices: np.ndarray, geometry: Geometry) -> np.ndarray:
+        return read_each(self, indices, geometry)
+
+
+def windowed(values: np.ndarray, window: Window | None) -> np.ndarray:
+    """An array's values as uint8. Other types say nothing of black and white, so need a window."""
+    if values.dtype == np.uint8 and not applies_to_eight_bits(window):
+        return values
+    if window is None or values.dtype.kind not in "iuf":
+        raise UnreadableImage(
+            f"is {values.dtype}. Store images as uint8, from 0 to 255, or set data.window to the "
+            "values that are black and white, such as 0,1"
+        )
+    pixels = np.empty(values.shape, np.uint8)
+    for start in range(0, len(values), _BLOCK):  # A float copy of them all might not fit.
+        pixels[start : start + _BLOCK] = eight_bits(values[start : start + _BLOCK], *window)
+    return pixels
+
+
+def read_each(images: Images, indices: np.ndarray, geometry: Geometry) -> np.ndarray:
+    def pixels(index: int) -> np.ndarray:
+        try:
+            return images.picture(index, geometry).pixels
+        except UnreadableImage as error:
+            raise UserError(f"{images.name(index)}: {error}") from None
+
+    return np.stack(list(in_parallel(pixels, indices)))
 
 
 @functools.cache

@@ -1,86 +1,86 @@
-"""NumPy archives, with MedMNIST's key names or Keras's."""
+"""NumPy archives, with MedMNIST's key names, Keras's, or others like them."""
 
+import re
+import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
-from jax_privacy.data.images.indexed import ArrayImages
+from jax_privacy import console
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources.source import Part, Reader, Source, numbered_classes, part_by_hash
+from jax_privacy.data.sources import archives, arrays
+from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source
 from jax_privacy.errors import UserError
 
-_KEYS = [("{}_images", "{}_labels"), ("x_{}", "y_{}")]
+_ROLES = {
+    **dict.fromkeys(("images", "x"), "images"),
+    **dict.fromkeys(("labels", "y"), "labels"),
+    "groups": "groups",
+}
 
 
 def read(settings: DataSettings) -> Source:
     path = settings.existing_path("an .npz file with train_images and train_labels")
-    parts = read_parts(path)
-    if is_held_out := list(parts) == ["train"]:
-        parts = _hold_out(parts["train"], settings.holdout)
-    classes = numbered_classes(parts, settings.classes, (), str(path))
-    return Source(parts, classes, is_held_out=is_held_out)
+    return arrays.source_of(_given_in(path), settings, str(path))
 
 
 def read_parts(path: Path) -> dict[str, Part]:
-    names = {
-        key.format(part) for keys in _KEYS for key in keys for part in ("train", "val", "test")
-    }
+    given = _given_in(path)
+    return {name: arrays.array_part(x.images, x.labels, x.origin) for name, x in given.items()}
+
+
+def _has_groups(settings: DataSettings) -> bool:
     try:
+        with zipfile.ZipFile(Path(settings.path).expanduser()) as archive:
+            keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    except Exception:  # Reading it will say what is wrong.
+        return False
+    return any("groups" in roles for roles in _by_part(keys, settings.path).values())
+
+
+READER = Reader(read, has_groups=_has_groups)
+
+
+def _given_in(path: Path) -> dict[str, arrays.Given]:
+    try:
+        archives.require_modest_zip(path)
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             present = list(archive.files)
-            arrays = {key: np.asarray(archive[key]) for key in present if key in names}
+            keys = _by_part(present, str(path))
+            found = {key: np.asarray(archive[key]) for x in keys.values() for key in x.values()}
+    except UserError:
+        raise
     except Exception as error:  # zipfile, zlib and NumPy each have their own for a damaged file.
         raise UserError(f"{path} is not a readable .npz file of plain arrays: {error}") from None
-    parts = {}
-    for part in ("train", "val", "test"):
-        for keys in _KEYS:
-            images, labels = (key.format(part) for key in keys)
-            if (images in arrays) != (labels in arrays):
-                raise UserError(f"{path} needs both {images} and {labels}, but has only one.")
-            if images in arrays:
-                parts[part] = array_part(arrays[images], arrays[labels], f"{path}: {images}")
-    if not parts:
+    if not keys or not all({"images", "labels"} <= roles.keys() for roles in keys.values()):
         raise UserError(
-            f"{path} holds {', '.join(present) or 'nothing'}. It needs train_images and "
-            "train_labels, or x_train and y_train."
+            f"{path} holds {', '.join(present) or 'nothing'}. It needs both images and labels for "
+            "each part, such as train_images and train_labels, or x_train and y_train."
         )
-    return parts
-
-
-def array_part(images: np.ndarray, labels: np.ndarray, origin: str) -> Part:
-    if images.dtype != np.uint8:
-        raise UserError(f"{origin} is {images.dtype}. Store images as uint8, from 0 to 255.")
-    if images.ndim == 3:
-        images = images[..., None]
-    if images.ndim != 4 or images.shape[3] not in (1, 3) or 0 in images.shape:
-        raise UserError(
-            f"{origin} has the shape {images.shape}. It must be (images, height, width), "
-            "or that with 1 or 3 channels last."
-        )
-    if labels.shape not in ((len(images),), (len(images), 1)):
-        raise UserError(
-            f"{origin} has {len(images):,} images, but labels of shape {labels.shape}. "
-            "Give one class number for each image."
-        )
-    whole = labels.dtype.kind in "biu" or (
-        labels.dtype.kind == "f" and (np.abs(labels) < 2**31).all() and (labels % 1 == 0).all()
-    )
-    if not whole:
-        raise UserError(f"The labels of {origin} must be whole numbers, counting from 0.")
-    return Part(ArrayImages(np.ascontiguousarray(images), origin), labels.ravel().astype(np.int64))
-
-
-def _hold_out(everything: Part, share: float) -> dict[str, Part]:
-    images = everything.images
-    assert isinstance(images, ArrayImages)
-    homes = np.array([part_by_hash(pixels.tobytes(), share) for pixels in images.pixels])
+    if left_out := [key for key in present if key not in found]:
+        console.warn(f"Leaving out these arrays of {path}: {', '.join(left_out)}.")
     return {
-        str(name): Part(
-            ArrayImages(images.pixels[homes == name], f"{images.origin} ({name} share)"),
-            everything.labels[homes == name],
+        part: arrays.Given(
+            found[roles["images"]],
+            found[roles["labels"]],
+            found.get(roles.get("groups", "")),
+            f"{path}: {roles['images']}",
         )
-        for name in np.unique(homes)
+        for part, roles in keys.items()
     }
 
 
-READER = Reader(read)
+def _by_part(keys: Iterable[str], origin: str) -> dict[str, dict[str, str]]:
+    """Each part's key for each role. Keys with no part in them count only if no key has one."""
+    split: dict[str, dict[str, str]] = {}
+    whole: dict[str, dict[str, str]] = {}
+    for key in keys:
+        words = re.split(r"[_ -]", key.casefold())
+        roles = [_ROLES[word] for word in words if word in _ROLES]
+        parts = [PART_NAMES[word] for word in words if word in PART_NAMES]
+        if len(roles) == 1 and len(words) == 1 + len(parts) <= 2:
+            own = split.setdefault(parts[0], {}) if parts else whole.setdefault("train", {})
+            if (first := own.setdefault(roles[0], key)) != key:
+                raise UserError(f"{origin} has both {first} and {key}. Keep one of them.")
+    return split or whole

@@ -1,9 +1,11 @@
 """The sources by name."""
 
-from jax_privacy.data.sources import folder, npz, tfds
+from jax_privacy.data.sources import arrays, npz
 from jax_privacy.data.sources.benchmarks import reader as benchmarks
+from jax_privacy.data.sources.folder import reader as folder
 from jax_privacy.data.sources.source import Reader
 from jax_privacy.data.sources.table import reader as table
+from jax_privacy.data.sources.tfds import reader as tfds
 
 READERS: dict[str, Reader] = {
     **benchmarks.READERS,
@@ -11,6 +13,7 @@ READERS: dict[str, Reader] = {
     "npz": npz.READER,
     "folder": folder.READER,
     "csv": table.READER,
+    "arrays": arrays.READER,
 }
 
 

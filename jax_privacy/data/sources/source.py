@@ -11,6 +11,7 @@ from jax_privacy.data.images.indexed import Images
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
 
+UNCERTAIN = -1
 PART_NAMES = {
     "train": "train",
     "training": "train",
@@ -24,6 +25,11 @@ PART_NAMES = {
 
 @dataclasses.dataclass(frozen=True)
 class Part:
+    """`labels` has a class's number for each image.
+
+    Where an image can have several labels, it has a row with 1, 0 or UNCERTAIN for each class.
+    """
+
     images: Images
     labels: np.ndarray
     groups: np.ndarray | None = None
@@ -35,6 +41,8 @@ class Source:
     classes: tuple[str, ...]
     # Found while listing; reported together with the images that cannot be read.
     problems: tuple[str, ...] = ()
+    # Signs that it is being misread. They stop a new run, whose budget could not be had back.
+    doubts: tuple[str, ...] = ()
     # The classes come with the format, and were not read from the labels.
     has_fixed_classes: bool = False
     # Recognised by its content as a public benchmark.
@@ -58,6 +66,8 @@ class Reader:
     collection: str = ""
     ships_with_package: bool = False
     has_columns: bool = False
+    # Whether the data comes with groups of its own, which are then always used.
+    has_groups: Callable[[DataSettings], bool] = lambda _: False
 
 
 def stable_fraction(key: str | bytes, purpose: str) -> float:

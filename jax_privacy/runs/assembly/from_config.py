@@ -7,6 +7,7 @@ from ml_collections import ConfigDict
 
 from jax_privacy.config.flat import nest, storable
 from jax_privacy.data.augment import Augmentation, Preprocessing
+from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry as sources
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models import registry
@@ -49,7 +50,8 @@ def preprocessing(
                 "value, or one for each."
             )
     size = (data.image_size, data.image_size) if data.image_size else (height, width)
-    return Preprocessing(size, (height, width), channels, mean, std)
+    window = DataSettings.of(config).window
+    return Preprocessing(size, (height, width), channels, mean, std, data.fit, window)
 
 
 def augmentation(config: ConfigDict, preprocessing: Preprocessing) -> Augmentation:

@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import console
+from jax_privacy.config import identity
 from jax_privacy.config.flat import nest
 from jax_privacy.data import dataset
 from jax_privacy.data.dataset import Loader
@@ -33,6 +34,7 @@ class Lineage:
     """With no release in model.weights, nothing is inherited and nothing is refused."""
 
     config: ConfigDict
+    group_name: str
 
     @functools.cached_property
     def events(self) -> tuple[Event, ...]:
@@ -56,11 +58,11 @@ class Lineage:
                     "that is not public, or from a parent that was, so no ε could hold. Train it "
                     "privately, or on other data with data.public=true."
                 )
-        if (facts["group_column"] or "") != self.config.data.group_column:
+        if (facts["group_column"] or "") != self.group_name:
             raise UserError(
                 f"model.weights is {parent.folder}, whose budget is per "
                 f"{facts['group_column'] or 'image'}, but this run's is per "
-                f"{self.config.data.group_column or 'image'}. They cannot be added; make "
+                f"{self.group_name or 'image'}. They cannot be added; make "
                 "data.group_column the same."
             )
         return tuple(dataclasses.replace(each, name=_PARENT + each.name) for each in plan.events)
@@ -163,7 +165,7 @@ def _learned_without_noise(parent: Release) -> np.ndarray | None:
     # Format 1 lists none. But its run's folder may be around it, and its data where it was.
     with contextlib.suppress(UserError):
         if begun := RunFolder(parent.folder.parent).begun():
-            stored: Any = ConfigDict(nest(begun["settings"]))
+            stored: Any = ConfigDict(nest(identity.with_defaults(begun["settings"])))
             channels = parent.model()["preprocessing"]["channels"]
             settings = dataclasses.replace(DataSettings.of(stored), channels=channels, public=True)
             if dataset.is_at_hand(settings):

@@ -1,6 +1,9 @@
 """From a config to its plan."""
 
+import copy
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -8,7 +11,7 @@ from jax_privacy import console
 from jax_privacy.config import validate
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.errors import UserError
+from jax_privacy.errors import UserError, listing
 from jax_privacy.models.registry import NETWORKS
 from jax_privacy.privacy import statistics
 from jax_privacy.privacy.accounting import NOISE_RANGE, Event
@@ -17,11 +20,23 @@ from jax_privacy.privacy.solve import solve
 from jax_privacy.runs.assembly.lineage import Lineage
 from jax_privacy.training import feature_statistics
 
+_FEW_RECORDS = 10
 
-def plan(config: ConfigDict) -> Plan:
-    """Solves the config's budget. The data is opened only to count N, or to check a parent's."""
+
+def with_data(config: ConfigDict, data: Mapping[str, Any] | None) -> ConfigDict:
+    """Checks the config. With data that a program holds, a copy names that as the source."""
+    if data is not None:
+        config = copy.deepcopy(config)
+        config.data.update(name="arrays", path="")
     validate(config)
-    settings, lineage = DataSettings.of(config), Lineage(config)
+    return config
+
+
+def plan(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Plan:
+    """Solves the config's budget. The data is opened only to count N, or to check a parent's."""
+    config = with_data(config, data)
+    settings = DataSettings.of(config, data)
+    lineage = Lineage(config, dataset.group_name(settings))
     found = solved_plan(
         config, config.data.num_examples or dataset.count_records(settings), lineage
     )
@@ -66,10 +81,11 @@ def solved_plan(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
     return found
 
 
-def describe(plan: Plan, config: ConfigDict) -> str:
+def describe(plan: Plan, config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> str:
     views = plan.batch_size * plan.steps * config.augment.multiplicity
     epochs = plan.steps * plan.sampling_rate
-    unit = f"groups by {config.data.group_column}" if config.data.group_column else "images"
+    group = dataset.group_name(DataSettings.of(config, arrays))
+    unit = f"groups by {group}" if group else "images"
     rows = {
         "guarantee": "none: this is a TAN trial" if config.privacy.tan_batch_size else "",
         "privacy": str(plan.guarantee),
@@ -130,3 +146,14 @@ def _warn_about(plan: Plan) -> None:
         )
     if plan.guarantee.accountant != plan.accountant:
         console.warn("The pld accountant cannot give a tighter figure here, so ε is rdp's.")
+
+
+def warn_of_rare_classes(data: dataset.Dataset, config: ConfigDict) -> None:
+    if data.public or data.classes_are_declared or config.privacy.mode != "private":
+        return
+    if rare := data.rare_classes(_FEW_RECORDS):
+        console.warn(
+            f"These classes have fewer than {_FEW_RECORDS} training records. The release names "
+            "them with no noise, which shows that such a record is in the data. Merge them, or "
+            f"list every possible class in data.classes:{listing(rare, 10)}"
+        )

@@ -2,13 +2,14 @@
 
 import dataclasses
 import functools
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import jax
 from ml_collections import ConfigDict
 
-from jax_privacy import files
+from jax_privacy import files, tasks
 from jax_privacy.data import dataset
 from jax_privacy.data.dataset import Dataset, Loader
 from jax_privacy.data.records import Records
@@ -42,6 +43,10 @@ class Setup:
     config: ConfigDict
     features_folder: Path | None = None
     load_data: Loader = dataset.load
+    # The data itself, where a program gave that.
+    arrays: Mapping[str, Any] | None = None
+    # For scaled copies of large images.
+    private_folder: Path | None = None
 
     @functools.cached_property
     def pretrained(self) -> Pretrained | None:
@@ -49,11 +54,16 @@ class Setup:
 
     @functools.cached_property
     def lineage(self) -> Lineage:
-        return Lineage(self.config)
+        return Lineage(self.config, self.group_name)
+
+    @functools.cached_property
+    def group_name(self) -> str:
+        return dataset.group_name(DataSettings.of(self.config, self.arrays))
 
     @functools.cached_property
     def data_settings(self) -> DataSettings:
-        settings = DataSettings.of(self.config)
+        settings = DataSettings.of(self.config, self.arrays)
+        settings = dataclasses.replace(settings, private_folder=lambda: self.private_folder)
         if self.pretrained and not settings.channels:
             settings = dataclasses.replace(settings, channels=self.pretrained.channels)
         return settings
@@ -71,6 +81,7 @@ class Setup:
             from_config.preprocessing(
                 self.config, self.data.image_shape, given.statistics if given else None
             ),
+            tasks.for_labels(self.data.train.labels),
         )
 
     @functools.cached_property

@@ -72,16 +72,20 @@ class RunFolder:
     path: Path
 
     @property
+    def private(self) -> Path:
+        return self.path / "private"
+
+    @property
     def release(self) -> Path:
         return self.path / contents.FOLDER
 
     @property
     def features(self) -> Path:
-        return self._private / _FEATURES
+        return self.private / _FEATURES
 
     @property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self._private / "checkpoints")
+        return Checkpoints(self.private / "checkpoints")
 
     @property
     def has_begun(self) -> bool:
@@ -96,8 +100,8 @@ class RunFolder:
         return claim(self.path, self._record.name)
 
     def wait_until_unclaimed(self) -> None:
-        if self._private.exists():
-            with filelock.FileLock(self._private / _LOCK):
+        if self.private.exists():
+            with filelock.FileLock(self.private / _LOCK):
                 pass
 
     def begun(self) -> formats.RunRecord | None:
@@ -127,7 +131,7 @@ class RunFolder:
         return Secret(file.read_bytes())
 
     def metrics_writer(self) -> MetricsWriter:
-        diagnostics = self._private / "diagnostics.jsonl"
+        diagnostics = self.private / "diagnostics.jsonl"
         return MetricsWriter(self.path / "metrics.jsonl", self.path / "tensorboard", diagnostics)
 
     def write_report(self, html: str) -> None:
@@ -144,16 +148,12 @@ class RunFolder:
         self._secret.unlink(missing_ok=True)
 
     @property
-    def _private(self) -> Path:
-        return self.path / "private"
-
-    @property
     def _record(self) -> Path:
-        return self._private / "run.json"
+        return self.private / "run.json"
 
     @property
     def _secret(self) -> Path:
-        return self._private / "secret"
+        return self.private / "secret"
 
     @property
     def _config(self) -> Path:

@@ -39,18 +39,35 @@ def render(
 def _measurements(
     rows: list[dict[str, Any]], scores: Scores, classes: Sequence[str]
 ) -> dict[str, Any]:
+    curves = {
+        "Accuracy, %": charts.learning_curve(rows, "accuracy", "Accuracy, %", factor=100),
+        "Loss": charts.learning_curve(rows, "loss", "Loss"),
+    }
+    tables = _by_class if scores.labels.ndim == 1 else _by_label
+    return {"classes": classes, "charts": curves, **tables(scores, classes)}
+
+
+def _by_class(scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
     is_right = scores.labels == scores.predicted
     counts = np.bincount(scores.labels, minlength=len(classes))
     hits = np.bincount(scores.labels[is_right], minlength=len(classes))
     pairs = collections.Counter(zip(scores.labels.tolist(), scores.predicted.tolist(), strict=True))
     mistakes = [(true, said, count) for (true, said), count in pairs.most_common() if true != said]
     return {
-        "classes": classes,
-        "charts": {
-            "Accuracy, %": charts.learning_curve(rows, "accuracy", "Accuracy, %", factor=100),
-            "Loss": charts.learning_curve(rows, "loss", "Loss"),
-        },
         "per_class": list(zip(classes, counts.tolist(), hits.tolist(), strict=True)),
         "matrix": pairs if len(classes) <= _MOST_CLASSES_IN_A_MATRIX else None,
         "mistakes": mistakes[:_CONFUSIONS_LISTED],
     }
+
+
+def _by_label(scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
+    """For each label: the images that have it and how many were found, then the same without."""
+    columns = [
+        counted.sum(axis=0).tolist()
+        for answer in (1, 0)
+        for counted in (
+            scores.labels == answer,
+            (scores.labels == answer) & (scores.predicted == answer),
+        )
+    ]
+    return {"per_label": list(zip(classes, *columns, strict=True))}

@@ -14,7 +14,7 @@ def records(recipe: Recipe, count: int) -> Batch:
     slots = len(like.labels)
     return Batch(
         inputs if like.inputs.dtype == np.uint8 else (inputs / 128 - 1).astype(like.inputs.dtype),
-        np.zeros((count, slots), like.labels.dtype),
+        np.zeros((count, *like.labels.shape), like.labels.dtype),
         np.full((count, slots), 1 / slots, like.shares.dtype),
         np.arange(2 * count, dtype=np.uint32).reshape(count, 2),
     )

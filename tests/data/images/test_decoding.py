@@ -11,7 +11,7 @@ from PIL import Image, ImageCms
 
 from jax_privacy.data import dataset
 from jax_privacy.data.images import decoding
-from jax_privacy.data.images.decoding import Geometry, UnreadableImage, decode
+from jax_privacy.data.images.picture import Geometry, UnreadableImage
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
 from tests.data.sources.test_benchmarks import FORMS, write
@@ -21,6 +21,10 @@ Y, X = np.mgrid[0:16, 0:24]
 COLOUR = np.stack([X * 10, Y * 16, 240 - X * 5 - Y * 4], axis=-1).astype(np.uint8)
 GREY = np.round((X + Y * 24) * 255 / 383).astype(np.uint8)
 AS_IS = Geometry(None, 3)
+
+
+def decode(content, geometry):
+    return decoding.decode(content, geometry).pixels
 
 
 def encoded(image, kind, **options):
@@ -39,7 +43,8 @@ def assert_shows(content, picture, tolerance=0):
 
 @pytest.mark.parametrize("kind", decoding.FORMATS)
 def test_formats(kind):
-    assert_shows(encoded(COLOUR, kind, quality=98, compression="jpeg"), COLOUR, tolerance=3)
+    tolerance = 5 if kind == "GIF" else 3  # It has only 256 colours.
+    assert_shows(encoded(COLOUR, kind, quality=98, compression="jpeg"), COLOUR, tolerance)
     assert_shows(encoded(GREY, kind), GREY, tolerance=3)
 
 
@@ -124,6 +129,18 @@ def test_resizing_keeps_the_centre_and_its_proportions():
         found = decode(encoded(wide, kind), Geometry((20, 20), 1))[..., 0] > 128
         assert found[5:15, 5:15].all()
         assert found.sum() == 100
+
+
+@pytest.mark.parametrize(("fit", "rows"), [("pad", slice(3, 21)), ("stretch", slice(0, 24))])
+def test_padding_and_stretching_keep_the_sides(fit, rows):
+    wide = np.full((480, 640), 100, np.uint8)
+    wide[:, :70] = wide[:, -70:] = 255
+    content = encoded(wide, "PNG")
+    assert decode(content, Geometry((24, 24), 1)).max() < 110
+    found = decode(content, Geometry((24, 24), 1, fit))[..., 0]
+    assert (found[rows, [0, -1]] == 255).all()
+    assert np.count_nonzero(found) == found[rows].size
+    assert decode(encoded(wide[:1], "PNG"), Geometry((24, 24), 1, fit)).any()
 
 
 def test_huge_images_and_files_are_refused_without_reading_them(tmp_path):

@@ -45,7 +45,8 @@ def stored(name, folder):
 
 @pytest.mark.parametrize("name", [*NAMES, "tfds:mine"])
 def test_it_gives_each_image_once_with_its_label_and_takes_none_for_public(name, tmp_path):
-    settings, reader = DataSettings(name, stored(name, tmp_path)), registry.of(name)
+    arrays = {part: {"images": COLOUR[at], "labels": LABELS[at]} for part, at in PARTS.items()}
+    settings, reader = DataSettings(name, stored(name, tmp_path), arrays=arrays), registry.of(name)
     found = dataset.load(settings)
     images = COLOUR if found.image_shape[2] == 3 else GREY
     for split, taken in zip((found.train, found.evaluation), PARTS.values(), strict=True):
@@ -61,5 +62,5 @@ def test_it_gives_each_image_once_with_its_label_and_takes_none_for_public(name,
 @pytest.mark.parametrize("name", registry.READERS)
 def test_a_path_that_holds_nothing_is_refused(name, tmp_path):
     for path in (tmp_path, tmp_path / "missing"):
-        with pytest.raises(UserError, match=tmp_path.name):
+        with pytest.raises(UserError, match=f"{tmp_path.name}|from Python"):
             dataset.load(DataSettings(name, str(path)))

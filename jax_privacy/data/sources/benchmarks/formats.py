@@ -8,6 +8,7 @@ import tarfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from jax_privacy import safe_pickle
 Labelled = tuple[np.ndarray, np.ndarray]
 
 _CIFAR_PIXELS = 3 * 32 * 32
+_MOST_UNPACKED_BYTES = 1 << 28
 _UNPACKING_ERRORS = (OSError, EOFError, zlib.error, tarfile.TarError)
 
 
@@ -24,7 +26,7 @@ def read_idx(path: Path) -> np.ndarray:
     try:
         content = path.read_bytes()
         if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
+            content = _at_most_the_limit(gzip.GzipFile(fileobj=io.BytesIO(content)))
     except _UNPACKING_ERRORS as error:
         raise ValueError(error) from None
     if len(content) < 4 or content[:3] != b"\0\0\x08" or len(content) < 4 + 4 * content[3]:
@@ -58,7 +60,7 @@ def read_cifar(
                 for member in archive:
                     name = member.name.rpartition("/")[2]
                     if member.isfile() and name.removesuffix(".bin") in wanted:
-                        take(name, archive.extractfile(member).read())  # type: ignore[union-attr]
+                        take(name, _at_most_the_limit(archive.extractfile(member)))
     except _UNPACKING_ERRORS as error:
         raise ValueError(str(error).splitlines()[0]) from None
     if missing := [name for name in wanted if name not in found]:
@@ -68,6 +70,13 @@ def read_cifar(
         planes, labels = (np.concatenate(each) for each in zip(*map(found.pop, names), strict=True))
         parts[part] = planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels
     return parts
+
+
+def _at_most_the_limit(packed: Any) -> bytes:
+    content: bytes = packed.read(_MOST_UNPACKED_BYTES + 1)
+    if len(content) > _MOST_UNPACKED_BYTES:
+        raise ValueError(f"it unpacks to over the limit of {_MOST_UNPACKED_BYTES >> 20} MiB")
+    return content
 
 
 def _binary_batch(content: bytes, label_bytes: int) -> Labelled:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from jax_privacy import files
-from jax_privacy.data.images.decoding import Geometry
 from jax_privacy.data.images.indexed import ArrayImages, digest
 from jax_privacy.data.images.inspection import Inspection
+from jax_privacy.data.images.picture import Geometry
 from jax_privacy.data.sources.benchmarks.download import RemoteFile
 from jax_privacy.data.sources.source import Part
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from jax_privacy import files
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import npz, tfds
+from jax_privacy.data.sources import arrays, npz
 from jax_privacy.data.sources.benchmarks import download, formats, official
 from jax_privacy.data.sources.benchmarks.download import RemoteFile
 from jax_privacy.data.sources.source import Part, Reader, Source, numbered_classes
+from jax_privacy.data.sources.tfds import reader as tfds
 from jax_privacy.errors import UserError
 
 SAMPLE_FILE = Path(__file__).parents[2] / "sample" / "fashion_mnist_sample.npz"
@@ -69,13 +70,13 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def _read_idx(paths: list[Path]) -> dict[str, Part]:
-    arrays = []
+    found = []
     for path in paths:
         with _reading(path):
-            arrays.append(formats.read_idx(path))
+            found.append(formats.read_idx(path))
     return {
-        "train": npz.array_part(arrays[0], arrays[1], str(paths[0])),
-        "test": npz.array_part(arrays[2], arrays[3], str(paths[2])),
+        "train": arrays.array_part(found[0], found[1], str(paths[0])),
+        "test": arrays.array_part(found[2], found[3], str(paths[2])),
     }
 
 
@@ -84,14 +85,16 @@ def _read_cifar(
 ) -> dict[str, Part]:
     with _reading(paths[0]):
         found = formats.read_cifar(paths[0], {"train": train, "test": [test]}, label_bytes)
-        return {name: npz.array_part(*each, f"{paths[0]}: {name}") for name, each in found.items()}
+        return {
+            name: arrays.array_part(*each, f"{paths[0]}: {name}") for name, each in found.items()
+        }
 
 
 def _read_svhn(paths: list[Path]) -> dict[str, Part]:
     parts = {}
     for name, path in zip(("train", "test"), paths, strict=True):
         with _reading(path):
-            parts[name] = npz.array_part(*formats.read_svhn(path), str(path))
+            parts[name] = arrays.array_part(*formats.read_svhn(path), str(path))
     return parts
 
 

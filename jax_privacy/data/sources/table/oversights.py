@@ -2,35 +2,51 @@
 
 import difflib
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Mapping
 
 from jax_privacy import console
+from jax_privacy.data.sources.source import PART_NAMES
+from jax_privacy.data.sources.table.sheet import column_key
 from jax_privacy.errors import listing
 
 _PERSON = re.compile(
-    r"(patient|subject|person|participant|user|donor|case)[_-]?(id|uid|no|number)?|mrn|pid"
+    r"(.*_)?(patient|subject|person|participant|user|donor|case)[_-]?(id|uid|no|number|name)?|mrn|pid"
 )
+# Such a column is a group only if its values repeat.
+_ID = re.compile(
+    r"(.*_)?u?id|lesion|study|exam|accession(_?number)?|slide|series|(lesion|study|exam|slide)u?id"
+)
+_SPLIT = re.compile(r"(.*_)?(split|subset|partition|fold)|set|is_(train|test|valid|val)")
 # A misspelt label is rare beside the right one, which tells it from a pair such as "type a/b".
 _RARER_BY = 10
 
 
-def warn_of_unused_ids(header: Sequence[str]) -> None:
-    if column := next(filter(_PERSON.fullmatch, header), None):
+def warn_of_unused_groups(unused: Mapping[str, list[str]]) -> None:
+    people = [name for name in unused if _PERSON.fullmatch(column_key(name))]
+    ids = [
+        name
+        for name, cells in unused.items()
+        if _ID.fullmatch(column_key(name)) and len(cells) > len({*cells}) > max(1, len(cells) // 50)
+    ]
+    if column := next(iter(people + ids), None):
         console.warn(
             f"The data has a column {column}, but ε is for one image. To protect all of a "
-            f"person's images together, set data.group_column={column}."
+            f"person's images together, set data.group_column={shlex.quote(column)}."
         )
 
 
-def warn_of_case_twins(names: Iterable[str], kind: str) -> None:
-    alike = defaultdict(list)
-    for name in sorted(set(names)):
-        alike[name.casefold()].append(name)
-    if twins := [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]:
-        console.warn(
-            f"These {kind} differ only in case, and count as different:{listing(twins, 5)}"
-        )
+def warn_of_unused_splits(unused: Mapping[str, list[str]]) -> None:
+    for column, cells in unused.items():
+        has_split_names = all(cell.casefold() in PART_NAMES for cell in cells)
+        if has_split_names or _SPLIT.fullmatch(column_key(column)):
+            fix = "" if has_split_names else ", and fill it with train, val or test"
+            console.warn(
+                f"The column {column} looks like a split, but is not used, so images are held out "
+                f"by data.holdout. To use it, set data.split_column={shlex.quote(column)}{fix}."
+            )
+            return
 
 
 def warn_of_misspellings(labels: Iterable[str]) -> None:

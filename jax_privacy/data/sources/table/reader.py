@@ -1,119 +1,123 @@
-"""Images listed in a CSV file, with columns path, label and optionally split and a group."""
+"""Images listed in a table, with a path, labels, and optionally a split and a group."""
 
 import os
-import re
-import unicodedata
 from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources.source import (
-    PART_NAMES,
-    Part,
-    Reader,
-    Source,
-    named_classes,
-    part_by_hash,
-)
-from jax_privacy.data.sources.table import csv_file, oversights
+from jax_privacy.data.sources import arrays, names
+from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source, part_by_hash
+from jax_privacy.data.sources.table import csv_file, labels, oversights, parquet, sheet, workbook
+from jax_privacy.data.sources.table.paths import Locator
 from jax_privacy.errors import UserError, listing
 
-_WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
+
+class _Example(NamedTuple):
+    path: str
+    label: int | np.ndarray
+    group: str
 
 
 def read(settings: DataSettings) -> Source:
-    file = settings.existing_path("a CSV file with the columns path and label")
-    group = settings.group_column
-    header, rows = csv_file.read(file, ["path", "label", *([group] if group else [])], ["split"])
-    root = str(file.parent)
-    paths = _locate(root, [cells["path"] for _, cells in rows])
-    if not any(os.path.isfile(os.path.join(root, path)) for path in paths):
-        raise UserError(
-            f"None of the files in {file} exists. Paths must be absolute, or relative to its "
-            f"folder:{listing([os.path.join(root, path) for path in paths], most=3)}"
-        )
-    labels = [cells["label"] for _, cells in rows if cells["label"]]
-    classes = named_classes(labels, settings.classes)
-    oversights.warn_of_case_twins(classes, "labels")
-    if not settings.classes:
-        oversights.warn_of_misspellings(labels)
-    if group:
-        oversights.warn_of_case_twins((cells[group] for _, cells in rows), "group ids")
-    elif not settings.public:
-        oversights.warn_of_unused_ids(header)
+    file = settings.existing_path("a table with a path and a label for each image")
+    table, group = _open(file, settings), settings.group_column
+    locator = Locator(file, settings.image_folder)
+    candidates = locator.candidates([cells[settings.path_column] for _, cells in table.rows])
+    labelling = labels.read(table, settings)
+    ids = names.one_spelling(cells[group] for _, cells in table.rows) if group else {}
+    has_splits = settings.split_column in table.rows[0][1]
+    names.warn_of_case_twins(ids.values(), "group ids")
+    if not (group or settings.public):
+        oversights.warn_of_unused_groups(table.unused)
+    if not has_splits:
+        oversights.warn_of_unused_splits(table.unused)
 
-    numbers = {name: number for number, name in enumerate(classes)}
-    problems = []
+    problems, unit = [], table.sheet.unit
     first_lines: dict[str, int] = {}
-    members: dict[str, list[int]] = defaultdict(list)
-    for row, ((line, cells), path) in enumerate(zip(rows, paths, strict=True)):
-        faults = _faults(cells, numbers, group)
-        first = first_lines.setdefault(os.path.realpath(os.path.join(root, path)), line)
-        if cells["path"] and first != line:
-            faults.append(f"is listed twice, first on line {first}")
-        problems += [f"{file}, line {line}: {cells['path'] or 'the row'} {each}" for each in faults]
+    members: dict[str, list[_Example]] = defaultdict(list)
+    for (line, cells), (path, *others) in zip(table.rows, candidates, strict=True):
+        written, faults = cells[settings.path_column], _faults(cells, settings)
+        try:
+            label = labelling.of(cells)
+        except labels.BadLabel as error:
+            faults.append(str(error))
+        if others:
+            faults.append(f"could be {path} or {others[0]}")
+        first = first_lines.setdefault(os.path.realpath(os.path.join(locator.root, path)), line)
+        if written and first != line:
+            faults.append(f"is listed twice, first on {unit} {first}")
+        problems += [f"{file}, {unit} {line}: {written or 'the row'} {each}" for each in faults]
         if not faults:
-            members[PART_NAMES[cells.get("split", "train").casefold()]].append(row)
-    if is_held_out := list(members) == ["train"] and "split" not in rows[0][1]:
-        for row in members.pop("train"):
-            key = rows[row][1][group] if group else paths[row]
-            members[part_by_hash(key, settings.holdout)].append(row)
+            owner = ids[cells[group]] if group else ""
+            if has_splits:
+                home = PART_NAMES[cells[settings.split_column].casefold()]
+            else:
+                home = part_by_hash(owner or path, settings.holdout)
+            members[home].append(_Example(path, label, owner))
     if not members:
         raise UserError(f"No row of {file} can be used:{listing(problems)}")
 
-    def part(taken: list[int]) -> Part:
-        return Part(
-            EncodedImages.from_files(root, [paths[row] for row in taken]),
-            np.array([numbers[rows[row][1]["label"]] for row in taken], np.int32),
-            np.array([rows[row][1][group] for row in taken], object) if group else None,
+    parts = {
+        name: Part(
+            EncodedImages.from_files(locator.root, [each.path for each in examples]),
+            np.array([each.label for each in examples]),
+            np.array([each.group for each in examples], object) if group else None,
         )
-
-    parts = {name: part(taken) for name, taken in members.items()}
-    return Source(parts, classes, tuple(problems), is_held_out=is_held_out)
-
-
-def _faults(cells: dict[str, str], classes: dict[str, int], group: str) -> list[str]:
-    faults = []
-    if not cells["path"]:
-        faults.append("has no path")
-    if not cells["label"]:
-        faults.append("is unlabelled")
-    elif cells["label"] not in classes:
-        faults.append(f"has the label {cells['label']!r}, which is not in data.classes")
-    if group and not cells[group]:
-        faults.append(f"has a blank {group}")
-    if cells.get("split", "train").casefold() not in PART_NAMES:
-        faults.append(f"has the split {cells['split']!r}, not train, val or test")
-    return faults
-
-
-def _locate(root: str, written: list[str]) -> list[str]:
-    """Paths as this machine spells them, relative to the file's folder unless absolute."""
-    paths = [path.replace("\\", "/") for path in written]
-    foreign = [path for path in paths if _WINDOWS_ROOT.match(path) and not os.path.exists(path)]
-    # Paths such as C:\study\images\a.png lose the same number of leading folders each, so
-    # that a missing file cannot be mistaken for its namesake elsewhere.
-    dropped = next(
-        (
-            count
-            for path in foreign[:100]
-            for count in range(1, path.count("/") + 1)
-            if os.path.isfile(os.path.join(root, path.split("/", count)[-1].lstrip("/")))
-        ),
-        0,
+        for name, examples in members.items()
+    }
+    if has_label_columns := len(settings.label_columns) > 1:
+        arrays.warn_if_one_hot(np.concatenate([part.labels for part in parts.values()]))
+    return Source(
+        parts,
+        labelling.classes,
+        tuple(problems),
+        labelling.doubts,
+        has_fixed_classes=has_label_columns,
+        is_held_out=not has_splits,
     )
-    moved = {path: path.split("/", dropped)[-1] for path in foreign}
-    return [_as_on_disk(root, os.path.normpath(moved.get(path, path))) for path in paths]
-
-
-def _as_on_disk(root: str, path: str) -> str:
-    """macOS stores accented letters decomposed, and spreadsheets compose them."""
-    if path.isascii() or os.path.exists(os.path.join(root, path)):
-        return path
-    decomposed = unicodedata.normalize("NFD", path)
-    return decomposed if os.path.exists(os.path.join(root, decomposed)) else path
 
 
 READER = Reader(read, has_columns=True)
+
+
+def _open(file: Path, settings: DataSettings) -> sheet.Table:
+    """The format is known by the file's content, whatever its name."""
+    try:
+        if file.stat().st_size > sheet.MOST_BYTES:
+            raise UserError(f"{file} is larger than the limit of {sheet.MOST_BYTES >> 30} GiB.")
+        with file.open("rb") as opened:
+            mark = opened.read(4)
+    except OSError as error:
+        raise UserError(f"Cannot read {file}: {error.strerror}.") from None
+    if mark in (workbook.XLSX_MARK, workbook.XLS_MARK):
+        sheets = workbook.sheets(file, mark)
+    elif mark == parquet.MARK:
+        sheets = parquet.sheets(file, settings.label_separator)
+    else:
+        sheets = csv_file.sheets(file, settings.encoding)
+    required = {
+        settings.path_column: "data.path_column",
+        **dict.fromkeys(settings.label_columns, "data.label_column"),
+        settings.group_column: "data.group_column",
+        # Under its usual name it may be absent.
+        "" if settings.split_column == "split" else settings.split_column: "data.split_column",
+    }
+    required.pop("", None)
+    return sheet.read(file, sheets, required, ["split"] if settings.split_column == "split" else [])
+
+
+def _faults(cells: dict[str, str], settings: DataSettings) -> list[str]:
+    faults, group = [], settings.group_column
+    if not cells[settings.path_column]:
+        faults.append("has no path")
+    if group and not cells[group]:
+        faults.append(f"has a blank {group}")
+    elif group and names.is_missing(cells[group]):
+        faults.append(f"has {cells[group]!r} for its {group}, which means that it is missing")
+    if (split := cells.get(settings.split_column, "train")).casefold() not in PART_NAMES:
+        faults.append(f"has the split {split!r}, not train, val or test")
+    return faults

@@ -8,9 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jax_privacy import console
-from jax_privacy.data.images.decoding import EXTENSIONS
+from jax_privacy.data.images.decoding import USUAL_EXTENSIONS
 from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources.folder import layouts
 from jax_privacy.data.sources.source import (
     PART_NAMES,
     Part,
@@ -23,21 +24,27 @@ from jax_privacy.data.sources.source import (
 from jax_privacy.errors import UserError, listing
 
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir",
-           "$recycle.bin", "system volume information", "lost+found"}  # fmt: skip
-_NOTES = (".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ".xlsx", ".pdf")
+           "$recycle.bin", "system volume information", "lost+found", "dicomdir"}  # fmt: skip
+_TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet")
+_NOTES = (*_TABLES, ".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".pdf")
 _LAYOUT = "a folder that holds train/<class>/* and test/<class>/*, or just <class>/*"
 
 
 def read(settings: DataSettings) -> Source:
     root = settings.existing_path(_LAYOUT)
     if not root.is_dir():
-        kind = {".csv": "csv", ".tsv": "csv", ".npz": "npz"}.get(root.suffix.casefold())
+        kinds = {".npz": "npz", **dict.fromkeys(_TABLES, "csv")}
+        kind = kinds.get(root.suffix.casefold())
         fix = f"Set data.name={kind} to read it" if kind else f"Set it to {_LAYOUT}"
         raise UserError(f"data.path is {settings.path!r}, a file. {fix}.")
     problems: list[str] = []
-    found, label_depth = _list_parts(str(root), problems)
+    found, label_depth = _list_parts(str(root), settings.classes, problems)
     if not found:
-        raise UserError(f"{root} has no images in class folders. Set data.path to {_LAYOUT}.")
+        raise UserError(
+            f"{root} has no images in class folders. Set data.path to {_LAYOUT}. "
+            "If their labels are in a table, give that, with data.name=csv."
+        )
+    doubts = [] if settings.classes else layouts.doubts(found, label_depth)
     if is_held_out := list(found) == ["train"]:
         everything = found.pop("train")
         for path in everything:
@@ -56,7 +63,7 @@ def read(settings: DataSettings) -> Source:
         paths.sort(key=lambda path: stable_fraction(path, "order"))
         labels = np.array([numbers.get(label(path), 0) for path in paths], np.int32)
         parts[part] = Part(EncodedImages.from_files(str(root), paths), labels)
-    return Source(parts, classes, tuple(sorted(problems)), is_held_out=is_held_out)
+    return Source(parts, classes, tuple(sorted(problems)), tuple(doubts), is_held_out=is_held_out)
 
 
 def image_files(paths: Sequence[str], problems: list[str]) -> list[str]:
@@ -100,11 +107,12 @@ def _files_under(root: str, problems: list[str]) -> Iterator[str]:
     return walk("")
 
 
-def _list_parts(root: str, problems: list[str]) -> tuple[dict[str, list[str]], int]:
+def _list_parts(
+    root: str, declared: Sequence[str], problems: list[str]
+) -> tuple[dict[str, list[str]], int]:
     """The paths of each part, and how deep in them the class folder lies."""
     paths = list(_files_under(root, problems))
-    tops = {path.split("/")[0].casefold() for path in paths if "/" in path}
-    label_depth = int(any(PART_NAMES.get(top) == "train" for top in tops) or tops <= {*PART_NAMES})
+    label_depth = int(_has_split_folders(paths, declared))
     found: dict[str, list[str]] = defaultdict(list)
     left_out = []
     for path in paths:
@@ -112,15 +120,29 @@ def _list_parts(root: str, problems: list[str]) -> tuple[dict[str, list[str]], i
         in_class = part is not None and path.count("/") > label_depth
         if part and in_class and not path.casefold().endswith(_NOTES):
             found[part].append(path)
-        elif path.casefold().endswith(EXTENSIONS):
+        elif path.casefold().endswith(USUAL_EXTENSIONS):
             reason = "in no class folder" if part or "/" not in path else "in no known split"
             problems.append(f"{os.path.join(root, path)}: unlabelled, since it is {reason}")
         else:
             left_out.append(path)
     if left_out:
-        console.warn(f"Leaving out files that are not images:{listing(left_out, most=5)}")
+        console.warn(
+            f"Leaving out notes, and files outside the class folders:{listing(left_out, most=5)}"
+        )
     problems += _linked_twice(root, [path for each in found.values() for path in each])
     return found, label_depth
+
+
+def _has_split_folders(paths: list[str], declared: Sequence[str]) -> bool:
+    """A class may be called "train" too. It then holds images where a split would hold folders."""
+    inside = [path for path in paths if "/" in path and not path.casefold().endswith(_NOTES)]
+    tops = {path.split("/")[0] for path in inside}
+    if len(tops) > 1 and tops <= {*declared}:
+        return False
+    if all(top.casefold() in PART_NAMES for top in tops):
+        return True
+    in_train = [path for path in inside if PART_NAMES.get(path.split("/")[0].casefold()) == "train"]
+    return any(path.count("/") > 1 for path in in_train)
 
 
 def _linked_twice(root: str, paths: list[str]) -> list[str]:

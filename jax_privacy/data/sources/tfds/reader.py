@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from jax_privacy import console
-from jax_privacy.data.images.decoding import UnreadableImage
 from jax_privacy.data.images.indexed import EncodedImages
+from jax_privacy.data.images.picture import UnreadableImage
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import folder, tfds_shards
+from jax_privacy.data.sources.folder import reader as folder
 from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source, numbered_classes
+from jax_privacy.data.sources.tfds import shards as tfds_shards
 from jax_privacy.errors import UserError
 
 # The benchmarks that are too large to download: their TFDS names and official sizes.

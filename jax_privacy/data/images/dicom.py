@@ -1,0 +1,161 @@
+"""DICOM images, shown as a viewer shows them.
+
+Headers name patients, so no message from here repeats one of their values, or one of pydicom's
+own messages, which may.
+"""
+
+import importlib.util
+import io
+import zlib
+from typing import Any
+
+import numpy as np
+
+from jax_privacy.data.images.picture import (
+    VOLUME_ADVICE,
+    Note,
+    UnreadableImage,
+    Window,
+    applies_to_eight_bits,
+    eight_bits,
+)
+
+_DEFLATED = b"1.2.840.10008.1.2.1.99"
+_MOST_INFLATED_BYTES = 1 << 28
+_PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
+# Where an enhanced object keeps the rescale and the window that others have at their top level.
+_FRAME_GROUPS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
+_DISPLAY_SEQUENCES = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
+
+
+def is_dicom(content: bytes) -> bool:
+    """Old files have no preamble, and begin with an element of group 2 or 8."""
+    return content[128:132] == b"DICM" or content[:2] in (b"\x02\x00", b"\x08\x00")
+
+
+def shown(
+    content: bytes, window: Window | None, most_pixels: int
+) -> tuple[np.ndarray, Note | None]:
+    """Grey or RGB, with eight bits a channel."""
+    try:
+        header = _parse(content)
+        _require_one_image(header, most_pixels)
+        values = _stored_values(header)
+        if values.ndim == 2 and header.PhotometricInterpretation != "PALETTE COLOR":
+            return _grey(values, header, window)
+        return _colour(values, header, window), None
+    except (UnreadableImage, MemoryError):
+        raise
+    except Exception as error:  # pydicom and its codecs raise many kinds for a damaged file.
+        raise UnreadableImage(f"a damaged DICOM file ({type(error).__name__})") from None
+
+
+def _parse(content: bytes) -> Any:
+    import pydicom
+
+    if _DEFLATED in content[:4096]:
+        body = content[144 + int.from_bytes(content[140:144], "little") :]
+        inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        inflater.decompress(body, _MOST_INFLATED_BYTES)
+        if inflater.unconsumed_tail:
+            raise UnreadableImage(f"unpacks to over the limit of {_MOST_INFLATED_BYTES >> 20} MiB")
+    header = pydicom.dcmread(io.BytesIO(content), force=True)
+    if "TransferSyntaxUID" not in header.file_meta:
+        is_implicit, _ = header.original_encoding
+        header.file_meta.TransferSyntaxUID = (
+            pydicom.uid.ImplicitVRLittleEndian
+            if is_implicit
+            else pydicom.uid.ExplicitVRLittleEndian
+        )
+    for group in _FRAME_GROUPS:
+        for frame in header.get(group, [])[:1]:
+            for name in _DISPLAY_SEQUENCES:
+                for item in frame.get(name, [])[:1]:
+                    header.update(item)
+    return header
+
+
+def _require_one_image(header: Any, most_pixels: int) -> None:
+    if not any(name in header for name in _PIXEL_ELEMENTS):
+        raise UnreadableImage("a DICOM file with no image: a report or a plan, or else cut off")
+    if int(header.get("NumberOfFrames") or 1) > 1:
+        raise UnreadableImage(f"a volume or a series of frames. {VOLUME_ADVICE}")
+    if header.Rows * header.Columns > most_pixels:
+        raise UnreadableImage(f"has more than the limit of {most_pixels:,} pixels")
+
+
+def _stored_values(header: Any) -> np.ndarray:
+    from pydicom import pixels
+
+    try:
+        pixels.get_decoder(header.file_meta.TransferSyntaxUID)
+    except NotImplementedError:
+        raise UnreadableImage(
+            "compressed in a form that pydicom cannot read. Export it uncompressed"
+        ) from None
+    try:
+        values: np.ndarray = pixels.pixel_array(header)
+    except RuntimeError:
+        fix = (
+            "It may be damaged" if _has_codecs() else "Run: pip install 'jax-privacy-images[dicom]'"
+        )
+        raise UnreadableImage(f"compressed, and no decoder here can read it. {fix}") from None
+    if values.shape[:2] != (header.Rows, header.Columns):
+        raise UnreadableImage(f"a volume or a series of frames. {VOLUME_ADVICE}")
+    return values
+
+
+def _has_codecs() -> bool:
+    return all(map(importlib.util.find_spec, ("pylibjpeg", "libjpeg", "openjpeg")))
+
+
+def _grey(stored: np.ndarray, header: Any, window: Window | None) -> tuple[np.ndarray, Note | None]:
+    from pydicom import pixels
+
+    values, note = pixels.apply_modality_lut(stored, header), None
+    is_plain_eight_bit = stored.dtype == np.uint8 and np.array_equal(values, stored)
+    if window and (applies_to_eight_bits(window) or not is_plain_eight_bit):
+        black, white = window
+    elif header.get("VOILUTSequence"):
+        values = pixels.apply_voi(np.rint(values).astype(np.int64), header)
+        black, white = 0, 2 ** int(header.VOILUTSequence[0].LUTDescriptor[2]) - 1
+    elif header.get("WindowCenter") is not None and np.ravel(header.get("WindowWidth") or 0)[0] > 0:
+        values, (black, white) = _through_own_window(values, header)
+    elif is_plain_eight_bit:
+        black, white = 0, 2 ** int(header.BitsStored) - 1
+    else:
+        finite = values[np.isfinite(values)]
+        black, white, note = float(finite.min()), float(finite.max()), Note.STRETCHED
+    grey = eight_bits(values, black, white)
+    is_inverted = (
+        header.PhotometricInterpretation == "MONOCHROME1"
+        or header.get("PresentationLUTShape") == "INVERSE"
+    )
+    return 255 - grey if is_inverted else grey, note
+
+
+def _through_own_window(values: np.ndarray, header: Any) -> tuple[np.ndarray, Window]:
+    """The windowed values, and what pydicom makes of black and white, which varies by file."""
+    from pydicom import pixels
+
+    # Float pixels have neither, and pydicom wants them only to choose that range.
+    header.setdefault("BitsStored", 16)
+    header.setdefault("PixelRepresentation", 0)
+    with np.errstate(over="ignore"):
+        black, white = pixels.apply_windowing(np.array([-1e30, 1e30]), header).tolist()
+        return pixels.apply_windowing(values, header), (black, white)
+
+
+def _colour(stored: np.ndarray, header: Any, window: Window | None) -> np.ndarray:
+    """pydicom has already turned YBR into RGB."""
+    from pydicom import pixels
+
+    if header.PhotometricInterpretation == "PALETTE COLOR":
+        colours = pixels.apply_color_lut(stored, header)[..., :3]
+        bits = int(header.RedPaletteColorLookupTableDescriptor[2])
+        return eight_bits(colours, 0, 2**bits - 1)
+    if stored.shape[2] != 3:
+        raise UnreadableImage("a DICOM image that is neither grey nor of three colours")
+    if window and (applies_to_eight_bits(window) or header.BitsStored > 8):
+        return eight_bits(stored, *window)
+    return eight_bits(stored, 0, 2 ** int(header.BitsStored) - 1)

@@ -1,0 +1,235 @@
+"""Images, labels and groups that are held in memory: a program's own, or an archive's."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from jax_privacy import console
+from jax_privacy.data.images.indexed import ArrayImages, Images, ListedImages, windowed
+from jax_privacy.data.images.picture import VOLUME_ADVICE, UnreadableImage, Window
+from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources import names
+from jax_privacy.data.sources.source import (
+    PART_NAMES,
+    UNCERTAIN,
+    Part,
+    Reader,
+    Source,
+    named_classes,
+    numbered_classes,
+    part_by_hash,
+)
+from jax_privacy.errors import UserError
+
+_FORM = 'data={"train": {"images": …, "labels": …}, "test": …}'
+
+
+@dataclasses.dataclass(frozen=True)
+class Given:
+    """One part as its owner gave it. `origin` is what to call its images in a message."""
+
+    images: Any
+    labels: Any
+    groups: Any
+    origin: str
+
+
+def read(settings: DataSettings) -> Source:
+    if not isinstance(settings.arrays, Mapping) or not settings.arrays:
+        raise UserError(f"Arrays are given from Python, as train(config, workdir, {_FORM}).")
+    given = {}
+    for key, part in settings.arrays.items():
+        name = PART_NAMES.get(str(key).casefold())
+        if name is None or name in given:
+            raise UserError(f"data has {key!r}, but takes train, val and test, once each: {_FORM}.")
+        keys = set(part) if isinstance(part, Mapping) else set()
+        if keys - {"groups"} != {"images", "labels"}:
+            raise UserError(
+                f"data[{key!r}] must be a dict of images, labels and optionally groups: {_FORM}."
+            )
+        origin = f"data[{key!r}]['images']"
+        given[name] = Given(part["images"], part["labels"], part.get("groups"), origin)
+    return source_of(given, settings, "data")
+
+
+def _has_groups(settings: DataSettings) -> bool:
+    parts = settings.arrays.values() if isinstance(settings.arrays, Mapping) else ()
+    return any(isinstance(part, Mapping) and part.get("groups") is not None for part in parts)
+
+
+READER = Reader(read, has_groups=_has_groups)
+
+
+def source_of(given: dict[str, Given], settings: DataSettings, origin: str) -> Source:
+    if len({each.groups is None for each in given.values()}) > 1:
+        raise UserError(f"{origin} has groups for only some of its parts. Give them for all.")
+    parts = {name: _part(each, settings.window) for name, each in given.items()}
+    kinds = {(part.labels.dtype == object, part.labels.shape[1:]) for part in parts.values()}
+    if len(kinds) > 1:
+        raise UserError(f"The parts of {origin} have different kinds of label. Make them alike.")
+    ((are_names, row),) = kinds
+    doubts: list[str] = []
+    if are_names:
+        parts, classes, doubts = _with_numbered_labels(parts, settings.classes, origin)
+    elif row:
+        classes = settings.classes or tuple(map(str, range(row[0])))
+        if len(classes) != row[0]:
+            raise UserError(
+                f"{origin} has {row[0]} labels for each image, but data.classes has {len(classes)}."
+            )
+        warn_if_one_hot(np.concatenate([part.labels for part in parts.values()]))
+    else:
+        classes = numbered_classes(parts, settings.classes, (), origin)
+    if is_held_out := list(parts) == ["train"]:
+        parts = _hold_out(parts["train"], settings.holdout)
+    return Source(
+        parts, classes, doubts=tuple(doubts), has_fixed_classes=bool(row), is_held_out=is_held_out
+    )
+
+
+def warn_if_one_hot(labels: np.ndarray) -> None:
+    if ((labels == 1).sum(axis=1) == 1).all():
+        console.warn(
+            "Every image has exactly one label, but each will be learned as a yes or no of its "
+            "own. If the classes exclude each other, give one class for each image instead."
+        )
+
+
+def images_of(images: Any, origin: str, window: Window | None = None) -> Images:
+    """From one array of them all, or a list of arrays, Pillow images and paths."""
+    if isinstance(images, str | bytes | os.PathLike | Mapping) or not hasattr(images, "__len__"):
+        raise UserError(f"{origin} must be an array of images, or a list of images or paths.")
+    if not hasattr(images, "__array__"):
+        return ListedImages(images if isinstance(images, Sequence) else list(images), origin)
+    values = np.asarray(images)
+    if values.ndim == 1 and values.dtype.kind in "OU":
+        return ListedImages(values.tolist(), origin)
+    if values.ndim == 3:
+        values = values[..., None]
+    if values.ndim != 4 or values.shape[3] not in (1, 3) or 0 in values.shape:
+        volumes = f" Volumes are not read. {VOLUME_ADVICE}." * (values.ndim > 3)
+        raise UserError(
+            f"{origin} has the shape {values.shape}. It must be (images, height, width), "
+            f"or that with 1 or 3 channels last.{volumes}"
+        )
+    try:
+        return ArrayImages(np.ascontiguousarray(windowed(values, window)), origin)
+    except UnreadableImage as error:
+        raise UserError(f"{origin} {error}.") from None
+
+
+def is_one_image(images: Any) -> bool:
+    """An array with three axes is taken for one image if the last is as short as channels are."""
+    shape = getattr(images, "shape", ())
+    return isinstance(images, Image.Image) or len(shape) == 2 or shape[2:] in ((1,), (3,), (4,))
+
+
+def array_part(images: np.ndarray, labels: np.ndarray, origin: str) -> Part:
+    """For a benchmark, whose labels are class numbers."""
+    part = _part(Given(images, labels, None, origin), None)
+    if part.labels.ndim > 1:
+        raise UserError(f"{origin} has several labels for each image. Give one class number.")
+    return part
+
+
+def _part(given: Given, window: Window | None) -> Part:
+    images = images_of(given.images, given.origin, window)
+    if not len(images):
+        raise UserError(f"{given.origin} is empty.")
+    labels = _column(given.labels, "labels", given.origin, len(images))
+    groups = None
+    if given.groups is not None:
+        ids = _column(given.groups, "groups", given.origin, len(images))
+        groups = np.array([names.cell_text(each) for each in ids.tolist()], object)
+        if ids.ndim > 1 or any(not each or names.is_missing(each) for each in groups):
+            raise UserError(f"The groups of {given.origin} must be one id for every image.")
+    return Part(images, _labels(labels, given.origin), groups)
+
+
+def _column(values: Any, name: str, origin: str, count: int) -> np.ndarray:
+    try:
+        found = np.asarray(values)
+    except ValueError:
+        found = np.zeros(0)  # Rows of different lengths.
+    found = found[:, 0] if found.shape[1:] == (1,) else found
+    if found.shape[:1] != (count,) or found.ndim > 2 or not found.size:
+        raise UserError(
+            f"{origin} has {count:,} images, but {name} of shape {found.shape}. Give one for each "
+            "image; or, for several labels, a row with 0 or 1 for every class."
+        )
+    return found
+
+
+def _labels(labels: np.ndarray, origin: str) -> np.ndarray:
+    """Names become Python strings, and all else whole numbers."""
+    if labels.dtype == object and not any(isinstance(each, str | bytes) for each in labels.flat):
+        labels = np.array(labels.tolist())
+    if labels.ndim == 1 and labels.dtype.kind in "OSU":
+        return np.array([names.cell_text(each) for each in labels.tolist()], object)
+    whole = labels.dtype.kind in "biu" or (
+        labels.dtype.kind == "f" and (np.abs(labels) < 2**31).all() and (labels % 1 == 0).all()
+    )
+    if not whole:
+        raise UserError(f"The labels of {origin} must be names, or whole numbers counting from 0.")
+    if labels.ndim > 1 and not np.isin(labels, (0, 1, UNCERTAIN)).all():
+        raise UserError(
+            f"{origin} has rows of labels, which must hold only 1, 0, and -1 for uncertain. Or "
+            "give one class number for each image."
+        )
+    return labels.astype(np.int64)
+
+
+def _with_numbered_labels(
+    parts: dict[str, Part], declared: tuple[str, ...], origin: str
+) -> tuple[dict[str, Part], tuple[str, ...], list[str]]:
+    written = {label for part in parts.values() for label in part.labels}
+    if "" in written:
+        raise UserError(f"{origin} has blank labels. Give every image one.")
+    spelling = names.one_spelling(written, declared)
+    classes = named_classes(spelling.values(), declared)
+    if unknown := sorted({*spelling.values()} - {*classes}):
+        raise UserError(f"{origin} has the label {unknown[0]!r}, which is not in data.classes.")
+    numbers = {name: number for number, name in enumerate(classes)}
+    numbered = {
+        name: dataclasses.replace(
+            part, labels=np.array([numbers[spelling[x]] for x in part.labels])
+        )
+        for name, part in parts.items()
+    }
+    names.warn_of_case_twins(classes, "labels")
+    return numbered, classes, [] if declared else names.doubts_about_labels(classes)
+
+
+def _hold_out(everything: Part, share: float) -> dict[str, Part]:
+    images, groups = everything.images, everything.groups
+    assert isinstance(images, ArrayImages | ListedImages)
+    items = images.pixels if isinstance(images, ArrayImages) else images.items
+    keys = map(_key, items) if groups is None else groups
+    homes = np.array([part_by_hash(key, share) for key in keys])
+
+    def part(name: str) -> Part:
+        taken, origin = np.flatnonzero(homes == name), f"{images.origin} ({name} share)"
+        return Part(
+            ArrayImages(items[taken], origin)
+            if isinstance(items, np.ndarray)
+            else ListedImages([items[index] for index in taken.tolist()], origin),
+            everything.labels[taken],
+            None if groups is None else groups[taken],
+        )
+
+    return {str(name): part(name) for name in np.unique(homes)}
+
+
+def _key(item: Any) -> str | bytes:
+    """What an image is held out by. Of a path, it is the last two parts, so the data may move."""
+    if isinstance(item, str | os.PathLike):
+        return "/".join(Path(item).parts[-2:])
+    try:
+        return np.asarray(item).tobytes()
+    except (OSError, ValueError):  # It is damaged, which is reported when it is read.
+        return b""

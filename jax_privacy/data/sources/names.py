@@ -1,0 +1,109 @@
+"""Labels and ids as people and their programs write them."""
+
+import collections
+import datetime
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from jax_privacy import console
+from jax_privacy.errors import listing
+
+# Ends each doubt about the classes, since a list of them settles what was meant.
+IF_MEANT = "If these really are the classes, list them in data.classes."
+
+_MISSING = re.compile(
+    r"#(N/A|NULL!|REF!|VALUE!|NAME\?|DIV/0!|NUM!)|N/?A|n/a|NaN|nan|NULL|null|<NA>|\\N"
+)
+_WHOLE_WITH_A_POINT = re.compile(r"(-?\d+)[.,]0+")
+_SEPARATORS = ("|", ";", ",", "+", "/", " ")
+
+
+def cell_text(value: Any) -> str:
+    """A typed cell, as a CSV file would hold it."""
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, bytes):
+        value = value.decode(errors="backslashreplace")
+    elif isinstance(value, float) and value.is_integer():
+        value = int(value)
+    elif isinstance(value, datetime.date | datetime.time):
+        value = value.isoformat()
+    text = (
+        unicodedata.normalize("NFC", str(value).replace("\0", "\ufffd"))
+        .strip()
+        .strip("\ufeff\u200b")
+    )
+    # ="007" is how spreadsheets are told to keep leading zeros.
+    return text[2:-1] if len(text) > 2 and text.startswith('="') and text.endswith('"') else text
+
+
+def is_missing(text: str) -> bool:
+    """Whether it is what a spreadsheet, R, pandas or a database writes for no value."""
+    return bool(_MISSING.fullmatch(text))
+
+
+def one_spelling(written: Iterable[str], declared: Sequence[str] = ()) -> dict[str, str]:
+    """The name to use for each. `1.0` joins `1`, and a no-break space joins a plain one.
+
+    A name with no such twin stays as it is written.
+    """
+
+    def plain(name: str) -> str:
+        whole = _WHOLE_WITH_A_POINT.fullmatch(name)
+        return whole[1] if whole else " ".join(name.split())
+
+    twins = collections.defaultdict(set)
+    for name in written:
+        twins[plain(name)].add(name)
+    chosen = {plain(name): name for name in declared}
+    return {
+        name: name if name in declared else chosen.get(key, key if len(each) > 1 else name)
+        for key, each in twins.items()
+        for name in each
+    }
+
+
+def doubts_about_labels(classes: Sequence[str]) -> list[str]:
+    """For classes that were read from the labels, one to an image."""
+    doubts = []
+    if missing := [name for name in classes if is_missing(name)]:
+        doubts.append(
+            f"The label {missing[0]!r} looks like a missing value, and would be learned as a "
+            f"class. Label those images, or remove them. {IF_MEANT}"
+        )
+    for separator in _SEPARATORS:
+        if joined := _joined_labels(classes, separator):
+            doubts.append(
+                f"Labels such as {joined[0]!r} look like several in one, and each combination "
+                f"would be a class. In a table, set data.label_separator={separator!r}. {IF_MEANT}"
+            )
+            break
+    return doubts
+
+
+def _joined_labels(classes: Sequence[str], separator: str) -> list[str]:
+    parts = {name: [each.strip() for each in name.split(separator)] for name in classes}
+    joined = [name for name in classes if len(parts[name]) > 1]
+    if separator in "|;":
+        # These are hardly ever part of a name, so one part that recurs is sign enough.
+        uses = collections.Counter(part for each in parts.values() for part in set(each))
+        return [name for name in joined if any(uses[part] > 1 for part in parts[name])]
+    # Others are, as in "pickup truck". So every part must be a label too, in more than one name.
+    joined = [name for name in joined if all(part in parts for part in parts[name])]
+    return joined if len(joined) > max(1, len(classes) // 10) else []
+
+
+def case_twins(names: Iterable[str]) -> list[str]:
+    alike = collections.defaultdict(list)
+    for name in sorted(set(names)):
+        alike[name.casefold()].append(name)
+    return [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
+
+
+def warn_of_case_twins(names: Iterable[str], kind: str) -> None:
+    if twins := case_twins(names):
+        console.warn(
+            f"These {kind} differ only in case, and count as different:{listing(twins, 5)}"
+        )

@@ -1,0 +1,98 @@
+"""A table's labels: one for each image, several in one cell, or a column for each."""
+
+import dataclasses
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from jax_privacy import console
+from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources import names
+from jax_privacy.data.sources.source import UNCERTAIN, named_classes
+from jax_privacy.data.sources.table import oversights
+from jax_privacy.data.sources.table.sheet import Table
+
+_ANSWERS = {
+    **dict.fromkeys(("1", "true", "yes", "y"), 1),
+    **dict.fromkeys(("0", "false", "no", "n", ""), 0),
+    **dict.fromkeys(("-1", "−1"), UNCERTAIN),
+}
+
+
+class BadLabel(ValueError):  # noqa: N818
+    """The message says what is wrong with one row."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Labels:
+    classes: tuple[str, ...]
+    # From a row's cells to its label, as a `Part` holds it.
+    of: Callable[[dict[str, str]], int | np.ndarray]
+    doubts: tuple[str, ...] = ()
+
+
+def read(table: Table, settings: DataSettings) -> Labels:
+    if len(settings.label_columns) > 1:
+        return _in_columns(settings.label_columns)
+    (column,), separator = settings.label_columns, settings.label_separator
+
+    def written_in(cells: dict[str, str]) -> list[str]:
+        parts = cells[column].split(separator) if separator else [cells[column]]
+        return [part.strip() for part in parts if part.strip()]
+
+    written = [label for _, cells in table.rows for label in written_in(cells)]
+    spelling = names.one_spelling(written, settings.classes)
+    classes = named_classes(spelling.values(), settings.classes)
+    numbers = {name: number for number, name in enumerate(classes)}
+
+    def of(cells: dict[str, str]) -> int | np.ndarray:
+        own = [spelling[label] for label in written_in(cells)]
+        if unknown := [label for label in own if label not in numbers]:
+            raise BadLabel(f"has the label {unknown[0]!r}, which is not in data.classes")
+        if separator:
+            row = np.zeros(len(classes), np.int8)
+            row[[numbers[label] for label in own]] = 1
+            return row
+        if not own:
+            raise BadLabel("is unlabelled")
+        return numbers[own[0]]
+
+    names.warn_of_case_twins(classes, "labels")
+    if settings.classes:
+        return Labels(classes, of)
+    oversights.warn_of_misspellings(spelling[label] for label in written)
+    doubts = _doubts_about_encoding(classes, table.sheet.guessed_encoding)
+    return Labels(classes, of, (*doubts, *names.doubts_about_labels(classes)))
+
+
+def _in_columns(columns: tuple[str, ...]) -> Labels:
+    def of(cells: dict[str, str]) -> np.ndarray:
+        answers = [
+            _ANSWERS.get(re.sub(r"(?<=\d)[.,]0+$", "", cells[x]).casefold()) for x in columns
+        ]
+        if None in answers:
+            column = columns[answers.index(None)]
+            raise BadLabel(f"has {cells[column]!r} for {column}, not 1, 0, -1 or a blank")
+        return np.array(answers, np.int8)
+
+    return Labels(columns, of)
+
+
+def _doubts_about_encoding(classes: tuple[str, ...], guessed: str) -> list[str]:
+    """Every byte is some letter or sign in each Windows code page, so only the words can tell."""
+    accented = [name for name in classes if not name.isascii()]
+    if not (guessed and accented):
+        return []
+    fix = (
+        "name its encoding in data.encoding, such as cp1250 for Central European, cp1251 for "
+        "Cyrillic or cp1252 for Western European; or save it as UTF-8."
+    )
+    # Three accented letters in a row, or a sign in a word, is no Western European spelling.
+    garbled = re.compile(r"[^\0-\x7f]{3}|[£¥¯¼-¿×÷ˆ˜³¹][^\W\d]|[^\W\d][£¥¯¼-¿×÷ˆ˜¹]")
+    if wrong := [name for name in accented if garbled.search(name)]:
+        return [
+            f"The table is not Unicode, and as Windows-1252 it has the label {wrong[0]!r}. So {fix}"
+        ]
+    console.warn(f"The table was read as Windows-1252. If {accented[0]!r} is misspelt, {fix}")
+    return []

@@ -1,0 +1,49 @@
+"""Parquet files."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jax_privacy.data.sources import archives
+from jax_privacy.data.sources.names import cell_text
+from jax_privacy.data.sources.table.sheet import Line, Sheet, require_few_enough
+from jax_privacy.errors import UserError
+
+MARK = b"PAR1"
+
+
+def sheets(path: Path, separator: str) -> list[Sheet]:
+    """A list in a cell is joined by the separator. Columns that hold whole images are left out."""
+    import pyarrow.parquet
+
+    with _reading(path):
+        file = pyarrow.parquet.ParquetFile(path)
+        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+        require_few_enough(file.metadata.num_rows, path)
+        archives.require_modest(path, sum(group.total_byte_size for group in groups))
+        names = [x.name for x in file.schema_arrow if not pyarrow.types.is_struct(x.type)]
+
+    def text(value: Any) -> str:
+        # Without a separator of the user's, this one makes the labels look like several in one.
+        is_list = isinstance(value, list)
+        return (separator or "|").join(map(cell_text, value)) if is_list else cell_text(value)
+
+    def rows_after(_: int) -> Iterator[Line]:
+        number = 0
+        with _reading(path):
+            for batch in file.iter_batches(4096, columns=names, use_threads=False):
+                for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                    yield (number := number + 1), [text(cell) for cell in cells]
+
+    return [Sheet([(0, [cell_text(name) for name in names])], rows_after)]
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:  # Arrow raises many kinds for a damaged file.
+        raise UserError(f"{path} is not a readable Parquet file: {error}") from None

@@ -1,0 +1,144 @@
+"""A table in any format, as rows of text under a header that has yet to be found."""
+
+import dataclasses
+import itertools
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from jax_privacy.errors import UserError, listing
+
+MOST_BYTES = 1 << 30
+MOST_ROWS = 10_000_000
+HEADER_WITHIN = 50
+_SAMPLED_ROWS = 1000
+# What the column for each setting is often called.
+_LIKELY = {
+    "data.path_column": r"(?<!original)(image|img|file|path|scan)",
+    "data.label_column": r"label|class|^dx$|finding|diagnos|target|categor|grade|level",
+    "data.group_column": r"patient|subject|person|lesion|case",
+    "data.split_column": r"split|set$|fold|partition",
+}
+
+# A row's number in the file, and its cells.
+Line = tuple[int, list[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    """One sheet of a workbook, or one way to read a CSV file."""
+
+    # The rows among which the header must be.
+    head: list[Line]
+    rows_after: Callable[[int], Iterator[Line]]
+    name: str = ""
+    # What a row is called in a message.
+    unit: str = "row"
+    # How to mend a row with too many cells.
+    advice: str = "Name every column"
+    # Set where the file is not Unicode, and the user named no encoding.
+    guessed_encoding: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    sheet: Sheet
+    # Each row's number, and its cells in the columns that were asked for.
+    rows: list[tuple[int, dict[str, str]]]
+    # The first cells of each other column, by its name.
+    unused: dict[str, list[str]]
+
+
+def column_key(name: str) -> str:
+    """Header case, and spaces for underscores, do not matter."""
+    return re.sub(r"[\s_]+", "_", name.strip().casefold())
+
+
+def read(
+    path: Path, sheets: Sequence[Sheet], required: Mapping[str, str], optional: Sequence[str]
+) -> Table:
+    """`required` gives the setting that names each column. Blank rows are left out."""
+    sheet, (header_line, written) = _find_header(sheets, required, path)
+    header = [column_key(cell) for cell in written]
+    wanted = [name for name in (*required, *optional) if column_key(name) in header]
+    if twice := [name for name in wanted if header.count(column_key(name)) > 1]:
+        raise UserError(f"{path} has two columns named {twice[0]!r}. Rename one.")
+    columns = {name: header.index(column_key(name)) for name in wanted}
+
+    rows, sample, too_long = [], [], []
+    for line, cells in sheet.rows_after(header_line):
+        if not any(cells) or _repeats(header, cells):
+            continue
+        if any(cells[len(header) :]):
+            too_long.append(f"{sheet.unit} {line}")
+        cells = cells + [""] * (len(header) - len(cells))
+        rows.append((line, {name: cells[column] for name, column in columns.items()}))
+        if len(rows) <= _SAMPLED_ROWS:
+            sample.append(cells)
+    if too_long:
+        raise UserError(
+            f"{path} has rows with more cells than its header. {sheet.advice}:{listing(too_long)}"
+        )
+    if not rows:
+        raise UserError(f"{path} has a header but no rows.")
+    unused = {
+        name: [cells[column] for cells in sample]
+        for column, name in enumerate(written)
+        if name and column not in columns.values()
+    }
+    return Table(sheet, rows, unused)
+
+
+def require_few_enough(rows: int, path: Path) -> None:
+    if rows > MOST_ROWS:
+        raise UserError(f"{path} has {rows:,} rows, more than the limit of {MOST_ROWS:,}.")
+
+
+def flag(setting: str, value: str) -> str:
+    return f"--config.{setting}={shlex.quote(value)}"
+
+
+def _repeats(header: list[str], cells: list[str]) -> bool:
+    return column_key(cells[0]) == header[0] and [column_key(cell) for cell in cells] == header
+
+
+def _find_header(
+    sheets: Sequence[Sheet], required: Mapping[str, str], path: Path
+) -> tuple[Sheet, Line]:
+    """The first row that names the required columns."""
+    keys = {column_key(name) for name in required}
+    found = [
+        (sheet, line)
+        for sheet in sheets
+        for line in itertools.islice((x for x in sheet.head if keys <= {*map(column_key, x[1])}), 1)
+    ]
+    if len(names := {sheet.name: None for sheet, _ in found}) > 1:
+        raise UserError(
+            f"{path} has those columns in the sheets {', '.join(map(repr, names))}. Keep one of "
+            "them, with a split column if they are splits."
+        )
+    if not found:
+        raise _lacks_columns([cells for each in sheets for _, cells in each.head], required, path)
+    return min(found, key=lambda each: each[1][0])
+
+
+def _lacks_columns(rows: list[list[str]], required: Mapping[str, str], path: Path) -> UserError:
+    def score(cells: list[str]) -> tuple[int, bool]:
+        # A title above the header has few cells. A header may leave an index column unnamed.
+        named = {*map(column_key, cells)} & {*map(column_key, required)}
+        return len(named), sum(map(bool, cells)) >= max(widest - 1, min(widest, 2))
+
+    widest = max((sum(map(bool, cells)) for cells in rows), default=0)
+    header = [cell for cell in max(rows, key=score, default=[]) if cell]
+    missing = [name for name in required if column_key(name) not in map(column_key, header)]
+    flags = {}
+    for setting in map(required.__getitem__, missing):
+        free = [cell for cell in header if column_key(cell) not in map(column_key, required)]
+        likely = (cell for cell in free if re.search(_LIKELY[setting], column_key(cell)))
+        flags[setting] = flag(setting, next(likely, "NAME"))
+    shown = ", ".join(cell[:60] for cell in header[:60]) or "nothing"
+    return UserError(
+        f"{path} lacks the column(s) {', '.join(map(repr, missing))}. Its header has: {shown}. "
+        f"Say which to use, such as: {' '.join(flags.values())}"
+    )

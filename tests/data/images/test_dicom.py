@@ -1,0 +1,184 @@
+"""DICOM files written here, and those that are installed with pydicom."""
+
+import contextlib
+import io
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+from pydicom import pixels, uid
+
+from jax_privacy.data.images import decoding
+from jax_privacy.data.images.picture import Geometry, Note, UnreadableImage
+from tests import own
+from tests.data.images.test_decoding import COLOUR, GREY, mutations
+
+SHIPPED = sorted(Path(pydicom.__file__).parent.glob("data/test_files/*.dcm"))
+HOUNSFIELD = np.array([[-1000, -160, 40], [140, 240, 3000]])
+CT = {"RescaleSlope": 2, "RescaleIntercept": -1024}
+STORED = ((HOUNSFIELD + 1024) // 2).astype(np.uint16)
+SOFT_TISSUE = {"WindowCenter": [40.5, 500], "WindowWidth": [401, 2000]}
+SHOWN = np.array([[0, 0, 128], [191, 255, 255]])
+PATIENT = "Zzyzx^Made^Up"
+
+
+def dicom(values, colours="MONOCHROME2", syntax=None, bits=None, **elements):
+    header = pydicom.Dataset()
+    header.set_pixel_data(values, colours, bits or 8 * values.itemsize)
+    header.update({"PatientName": PATIENT, "SOPClassUID": uid.CTImageStorage, **elements})
+    if syntax and syntax.is_compressed:
+        header.compress(syntax)
+    elif syntax:
+        header.file_meta.TransferSyntaxUID = syntax
+    header.save_as(content := io.BytesIO(), enforce_file_format=True)
+    return content.getvalue()
+
+
+def item(**elements):
+    found = pydicom.Dataset()
+    found.update(elements)
+    return [found]
+
+
+def grey(content, window=None):
+    return decoding.decode(content, Geometry(None, 1, window=window)).pixels[..., 0].astype(int)
+
+
+@pytest.mark.parametrize(
+    "syntax",
+    [
+        uid.ImplicitVRLittleEndian,
+        uid.DeflatedExplicitVRLittleEndian,
+        uid.RLELossless,
+        uid.JPEG2000Lossless,
+    ],
+    ids=lambda syntax: syntax.keyword,
+)
+def test_the_rescale_and_the_first_window_are_applied(syntax):
+    content = dicom(np.tile(STORED, (20, 20)), syntax=syntax, **CT, **SOFT_TISSUE)
+    assert np.abs(grey(content)[:2, :3] - SHOWN).max() <= 1
+
+
+def test_an_enhanced_object_keeps_them_in_a_sequence():
+    groups = item(
+        PixelValueTransformationSequence=item(**CT), FrameVOILUTSequence=item(**SOFT_TISSUE)
+    )
+    assert np.abs(grey(dicom(STORED, SharedFunctionalGroupsSequence=groups)) - SHOWN).max() <= 1
+
+
+@pytest.mark.parametrize("colours", ["MONOCHROME1", "MONOCHROME2"])
+def test_data_window_is_in_rescaled_units_and_replaces_the_files_own(colours):
+    content = dicom(STORED, colours, **CT, WindowCenter=0, WindowWidth=10)
+    expected = 255 - SHOWN if colours == "MONOCHROME1" else SHOWN
+    assert np.abs(grey(content, (-160, 240)) - expected).max() <= 1
+
+
+def test_a_lookup_table_is_applied():
+    table = item(LUTDescriptor=[3, 10, 8])
+    table[0].add_new("LUTData", "US", [255, 0, 51])
+    values = np.array([[0, 10, 11, 12, 99]], np.uint16)
+    assert grey(dicom(values, VOILUTSequence=table)).tolist() == [[255, 255, 0, 51, 51]]
+
+
+def test_with_no_window_a_deep_image_is_stretched_and_noted():
+    found = decoding.decode(dicom(GREY * np.int16(7) - 300), Geometry(None, 1))
+    assert (found.pixels[..., 0] == GREY).all()
+    assert found.note == Note.STRETCHED
+    assert (grey(dicom(GREY // 2)) == GREY // 2).all()
+
+
+def test_colour():
+    for values, colours in (
+        (COLOUR, "RGB"),
+        (pixels.convert_color_space(COLOUR, "RGB", "YBR_FULL"), "YBR_FULL"),
+    ):
+        found = decoding.decode(dicom(values, colours), Geometry(None, 3)).pixels
+        assert np.abs(found.astype(int) - COLOUR).max() <= 1
+
+
+def test_what_cannot_be_read_says_why(monkeypatch):
+    with pytest.raises(UnreadableImage, match="Save each slice"):
+        grey(dicom(np.stack([GREY, GREY])))
+    with pytest.raises(UnreadableImage, match="limit of 250,000,000 pixels"):
+        grey(dicom(GREY, Rows=60_000, Columns=60_000))
+    content = dicom(np.tile(GREY, (3, 3)), syntax=uid.JPEG2000Lossless)
+    monkeypatch.setattr(pixels.get_decoder(uid.JPEG2000Lossless), "_available", {})
+    monkeypatch.setitem(sys.modules, "openjpeg", None)
+    with pytest.raises(UnreadableImage, match=r"jax-privacy-images\[dicom\]"):
+        grey(content)
+
+
+def rendered_by_pydicom(path):
+    """From 0 to 255, or None if it is not one frame that pydicom can decode."""
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        header = pydicom.dcmread(path)
+        values = header.pixel_array
+        if values.shape[:2] != (header.Rows, header.Columns) or header.get("NumberOfFrames", 1) > 1:
+            return None
+        if header.PhotometricInterpretation == "PALETTE COLOR":
+            values = pixels.apply_color_lut(values, header)
+            return values / np.iinfo(values.dtype).max * 255
+        if values.ndim == 3:
+            return values / (2**header.BitsStored - 1) * 255
+        rescaled = pixels.apply_modality_lut(values, header).astype(float)
+        low, high = (0, 255) if header.BitsStored == 8 else (rescaled.min(), rescaled.max())
+        if "WindowCenter" in header:
+            low, high = pixels.apply_voi_lut(np.array([-1e9, 1e9]), header)
+        found = (pixels.apply_voi_lut(rescaled, header) - low) / (high - low) * 255
+        return (255 - found if header.PhotometricInterpretation == "MONOCHROME1" else found)[
+            ..., None
+        ]
+
+
+def test_pydicoms_own_files_match_its_rendering_or_are_refused_with_a_cause():
+    matched = 0
+    for path in SHIPPED:
+        expected = rendered_by_pydicom(path)
+        with contextlib.suppress(*[UnreadableImage] * (expected is None)):
+            found = decoding.decode(path.read_bytes(), Geometry(None, 3)).pixels
+            assert expected is not None, path.name
+            assert np.abs(found - expected).max() <= 1, path.name
+            matched += 1
+    assert matched > 40
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("syntax", [None, uid.RLELossless], ids=["plain", "rle"])
+def test_fuzzed_files_give_a_picture_or_an_error_that_quotes_nothing(syntax, monkeypatch, caplog):
+    monkeypatch.setattr(decoding, "MOST_PIXELS", 10**6)
+    content, reasons = dicom(STORED, syntax=syntax, **CT, **SOFT_TISSUE), set()
+    for changed in mutations(content[132:], 400):
+        try:
+            assert decoding.decode(content[:132] + changed, Geometry((4, 4), 1)).pixels.shape == (
+                4,
+                4,
+                1,
+            )
+        except UnreadableImage as error:
+            reasons.add(str(error))
+    assert 1 < len(reasons) < 20
+    assert not [reason for reason in reasons if "Zzy" in reason or "Warning" in reason]
+    assert not caplog.records
+
+
+def test_files_with_no_extension_train_and_no_header_field_reaches_any_output(here, command):
+    for number in range(12):
+        values = np.random.default_rng(number).integers(0, 1000, (8, 8), np.uint16)
+        content = dicom(values, **CT, **SOFT_TISSUE, StudyInstanceUID="1.2.3.4.5")
+        path = here / "scans" / "ab"[number % 2] / f"IM{number}"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.replace(b"1.2.3.4.5", b"Zzyzx.4.5"))
+    (here / "scans/DICOMDIR").write_bytes(b"an index")
+    flags = own.flags({"data.path": "scans"})
+    outcomes = [
+        command("check", *flags, "--sheet=run.png"),
+        command("train", *flags, "--workdir=run"),
+        command("predict", "--config=own.py", "--model=run", "scans"),
+    ]
+    assert [each.status for each in outcomes] == [0, 0, 0]
+    assert len(outcomes[2].out.splitlines()) == 13
+    written = [path.read_bytes() for path in here.glob("run/**/*") if path.is_file()]
+    assert b"Zzyzx" not in b"".join([*written, repr(outcomes).encode()])
