@@ -1,10 +1,11 @@
-"""The report's charts. Each is a data URL, so that the page needs no other file."""
+"""The report's charts. Each is SVG to put inside the page, which then needs no other file."""
 
-import base64
 import io
+import re
 from typing import Any
 
 import matplotlib
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -15,6 +16,9 @@ _STYLE: Any = {
     "grid.alpha": 0.25,
     # With a fixed salt and no date, the same figures give the same file.
     "svg.hashsalt": "report",
+    "svg.fonttype": "none",
+    "font.sans-serif": ["DejaVu Sans"],
+    "text.parse_math": False,
 }
 
 
@@ -36,5 +40,13 @@ def learning_curve(rows: list[dict[str, Any]], metric: str, title: str, factor: 
         axes.set(xlabel="update", xlim=(0, 1.03 * max(rows[-1]["step"], 1)))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         axes.legend(frameon=False, fontsize="small")
-        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+        return _inline(figure, f"{title}, by update")
+
+
+def _inline(figure: Figure, description: str) -> Markup:
+    unsaid = dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    figure.savefig(file := io.StringIO(), format="svg", metadata=unsaid)
+    opening = re.search(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', svg := file.getvalue())
+    assert opening
+    start = Markup('<svg {} role="img" aria-label="{}">').format(Markup(opening[1]), description)
+    return start + Markup(svg[opening.end() :])

@@ -39,10 +39,10 @@ def render(
 def _measurements(
     rows: list[dict[str, Any]], scores: Scores, classes: Sequence[str]
 ) -> dict[str, Any]:
-    curves = {
-        "Accuracy, %": charts.learning_curve(rows, "accuracy", "Accuracy, %", factor=100),
-        "Loss": charts.learning_curve(rows, "loss", "Loss"),
-    }
+    curves = [
+        charts.learning_curve(rows, "accuracy", "Accuracy, %", factor=100),
+        charts.learning_curve(rows, "loss", "Loss"),
+    ]
     tables = _by_class if scores.labels.ndim == 1 else _by_label
     return {"classes": classes, "charts": curves, **tables(scores, classes)}
 
