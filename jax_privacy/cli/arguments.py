@@ -91,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--settings", action="store_true", help="print every setting and its value instead")
 
     add = command("check", "Read the data and describe it, without spending anything.", config=True)
-    add("--sheet", metavar="FILE", help="the contact sheet (default: runs/check-<config>.png)")
+    add("--sheet", metavar="FILE", help="the contact sheet (default: under runs/check-<config>)")
 
     add = command("sweep", "Run a grid of configs, resume it, and write its table.", config=False)
     add("--experiment", metavar="E", help="an experiment file, or the name of a shipped one")

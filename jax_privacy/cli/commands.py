@@ -74,7 +74,7 @@ def check(arguments: Namespace) -> None:
 
     from jax_privacy.cli import data_check
 
-    default = Path("runs", f"check-{Path(arguments.config).stem}.png")
+    default = Path("runs", f"check-{Path(arguments.config).stem}", "private", "sheet.png")
     data_check.run(config, Path(arguments.sheet).expanduser() if arguments.sheet else default)
 
 

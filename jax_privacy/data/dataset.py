@@ -9,6 +9,7 @@ import numpy as np
 
 from jax_privacy import console
 from jax_privacy.data import copies, slices
+from jax_privacy.data.images.indexed import without_window
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.images.picture import Geometry
 from jax_privacy.data.settings import DataSettings
@@ -176,7 +177,10 @@ def recognisable(settings: DataSettings, data: Dataset) -> Digests:
     inspection = Inspection(Geometry(None, 3))
 
     def of(selection: slices.Selection) -> np.ndarray:
-        found = [inspection.digests(source.parts[part].images, at) for part, at in selection]
+        found = [
+            inspection.digests(without_window(source.parts[part].images), at)
+            for part, at in selection
+        ]
         return np.concatenate([np.zeros(0, "S16"), *found])
 
     train = np.stack([data.listed.digests, of(_training_selection(source, settings))], axis=1)

@@ -18,6 +18,10 @@ def holds(begun: Identity, setup: Setup, settings: dict[str, Any]) -> bool:
 def require(folder: Path, begun: Identity, setup: Setup, settings: dict[str, Any]) -> None:
     """Refuses any change: the same noise on another gradient would give the difference away."""
     if changes := _changed_settings(begun, settings) or _changed_content(begun, setup):
+        if begun.get("format_version") == 1 and setup.config.data.name == "npz":
+            changes.append(
+                "(Version 0.1.0 read no groups and no valid arrays: remove any to resume.)"
+            )
         raise UserError(
             f"{folder} holds a run with other settings or data. Change them back to resume it, or "
             f"give another --workdir.{listing(changes)}"

@@ -22,14 +22,19 @@ def planned_runs(survey: Survey, earlier: Runs) -> Runs:
     for row in survey.experiment.rows:
         data, privacy = row.config.data, row.config.privacy
         place = str(Path(data.path).expanduser().resolve()) if data.path else ""
+        place_hash = hashlib.sha256(place.encode()).hexdigest()[:8]
         remarks = {
             "TAN trial: no guarantee": privacy.tan_batch_size,
             "privacy.seed set": privacy.seed is not None,
         }
+        unit = dataset.group_name(DataSettings.of(row.config)) or "image"
+        if unit != "image" and not data.group_column:
+            # Nothing says that the groups of two files are the same people.
+            unit = f"{unit} of {Path(data.path).name} ({place_hash})"
         facts = {
             "data": data.name,
-            "place": hashlib.sha256(place.encode()).hexdigest()[:8],
-            "unit": dataset.group_name(DataSettings.of(row.config)) or "image",
+            "place": place_hash,
+            "unit": unit,
             "counts_records": data.num_examples is None,
             "remarks": [remark for remark, applies in remarks.items() if applies],
         }

@@ -30,7 +30,7 @@ def test_it_counts_by_split_class_and_group_and_draws_the_images(here, command):
     assert "not covered by the guarantee" in outcome.out
     assert "fewer than 10 training records" in outcome.err
 
-    (sheet,) = here.glob("runs/*")
+    (sheet,) = here.glob("runs/*/private/*")
     assert stat.S_IMODE(sheet.stat().st_mode) == 0o600
     colours = {tuple(each) for each in np.asarray(Image.open(sheet))[..., :3].reshape(-1, 3)}
     assert [(200, 10 * number, 7) in colours for number in range(12)] == [True] * 9 + [False] * 3

@@ -34,6 +34,8 @@ _VOLUMES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".mgz")
 
 
 def read_file(path: str) -> bytes:
+    if "\0" in path:
+        raise UnreadableImage("not a path")
     if path.casefold().endswith(_VOLUMES):
         raise UnreadableImage(f"a volume. {VOLUME_ADVICE}")
     try:
@@ -66,6 +68,8 @@ def from_pillow(image: Image.Image, geometry: Geometry) -> Picture:
     with _reporting_damage():
         copy = image.copy()
         copy.getexif().update(image.getexif())
+        if hasattr(image, "tag_v2"):  # A TIFF's depth and polarity, which a copy lacks.
+            vars(copy)["tag_v2"] = image.tag_v2
         return _finished(_upright(copy), geometry)
 
 
@@ -108,13 +112,13 @@ def _from_pillows_formats(content: bytes, geometry: Geometry) -> Picture:
 
 
 def _is_stack(tiff: Image.Image) -> bool:
-    """A second page of another size is a thumbnail, or a level of a pyramid."""
-    size = tiff.size
+    """A second page of another size or kind is a thumbnail, a mask, or a level of a pyramid."""
+    first = tiff.size, tiff.mode
     try:
         tiff.seek(1)
     except Exception:  # There is none, or it is damaged, which does the first no harm.
         return False
-    return tiff.size == size
+    return (tiff.size, tiff.mode) == first
 
 
 def _upright(image: Image.Image) -> Image.Image:

@@ -22,6 +22,8 @@ from jax_privacy.data.images.picture import (
 
 _DEFLATED = b"1.2.840.10008.1.2.1.99"
 _MOST_INFLATED_BYTES = 1 << 28
+# pydicom fails where one of these is present but empty.
+_OPTIONAL = ("RescaleSlope", "RescaleIntercept", "VOILUTFunction", "WindowCenter", "WindowWidth")
 _PIXEL_ELEMENTS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 # Where an enhanced object keeps the rescale and the window that others have at their top level.
 _FRAME_GROUPS = ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
@@ -72,6 +74,9 @@ def _parse(content: bytes) -> Any:
             for name in _DISPLAY_SEQUENCES:
                 for item in frame.get(name, [])[:1]:
                     header.update(item)
+    for name in _OPTIONAL:
+        if name in header and header[name].is_empty:
+            del header[name]
     return header
 
 
@@ -141,6 +146,8 @@ def _through_own_window(values: np.ndarray, header: Any) -> tuple[np.ndarray, Wi
     # Float pixels have neither, and pydicom wants them only to choose that range.
     header.setdefault("BitsStored", 16)
     header.setdefault("PixelRepresentation", 0)
+    if np.ravel(header.WindowWidth)[0] <= 1 and header.get("VOILUTFunction", "LINEAR") == "LINEAR":
+        header.VOILUTFunction = "LINEAR_EXACT"  # The usual function takes 1 off the width.
     with np.errstate(over="ignore"):
         black, white = pixels.apply_windowing(np.array([-1e30, 1e30]), header).tolist()
         return pixels.apply_windowing(values, header), (black, white)

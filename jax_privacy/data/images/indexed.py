@@ -55,6 +55,8 @@ class ArrayImages:
 
     pixels: np.ndarray
     origin: str
+    # The values before that window, which are what an image is known by in other runs.
+    stored: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -110,10 +112,12 @@ class EncodedImages:
 class ListedImages:
     """A Python list of paths, Pillow images and arrays, in any mix and of any sizes."""
 
-    items: Sequence[Any]
+    items: Sequence[Any] | np.ndarray
     origin: str
     # Always colour, as files are.
     channels: int = 3
+    # Whether a deep array is stretched over its own range, and so needs no window.
+    stretches: bool = False
 
     def __len__(self) -> int:
         return len(self.items)
@@ -136,12 +140,23 @@ class ListedImages:
         pixels = np.asarray(item)
         if not pixels.size or not (pixels.ndim == 2 or pixels.shape[2:] in ((1,), (3,), (4,))):
             raise UnreadableImage(f"has the shape {pixels.shape}, not (height, width[, channels])")
+        if self.stretches and pixels.dtype != np.uint8:
+            pixels = eight_bits(pixels, float(np.nanmin(pixels)), float(np.nanmax(pixels)))
         pixels = windowed(pixels, geometry.window)
         image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels)
         return decoding.from_pillow(image, dataclasses.replace(geometry, window=None))
 
     def read(self, indices: np.ndarray, geometry: Geometry) -> np.ndarray:
         return read_each(self, indices, geometry)
+
+
+def without_window(images: Images) -> Images:
+    """The same images as any run would read them, whatever its data.window."""
+    if isinstance(images, ArrayImages) and images.stored is not None:
+        images = ListedImages(images.stored, images.origin)
+    return (
+        dataclasses.replace(images, stretches=True) if isinstance(images, ListedImages) else images
+    )
 
 
 def windowed(values: np.ndarray, window: Window | None) -> np.ndarray:

@@ -37,6 +37,8 @@ class Inspection:
             return f"{images.name(index)}: {error}"
         if pixels.shape not in self.shapes:
             self.shapes[pixels.shape] = images.name(index)
+        if self.geometry.window and not note and np.ptp(pixels) <= FEW_LEVELS:
+            note = Note.OUTSIDE_WINDOW
         if note:
             self.noted[note].append(images.name(index))
         return pixels
@@ -62,7 +64,7 @@ class Inspection:
 
     def doubts(self) -> list[str]:
         """Signs that the images are being misread. Lesser ones are only warned of, here."""
-        collapsed, stretched, stacks = (sorted(self.noted[note]) for note in Note)
+        collapsed, stretched, flat, stacks = (sorted(self.noted[note]) for note in Note)
         setting = (
             "Set data.window to the values that should be black and white, such as 0,4095 for 12 "
             "bits or -1000,400 for CT. Take them from the scanner or a convention, not from these "
@@ -84,6 +86,11 @@ class Inspection:
             console.warn(
                 f"{len(stretched):,} images have no set black or white, so each is stretched over "
                 f"its own range, and the same grey means other values in others. {setting}"
+            )
+        if 2 * len(flat) > self.count:
+            console.warn(
+                f"data.window leaves {len(flat):,} of {self.count:,} images with {FEW_LEVELS} grey "
+                f"levels or fewer. Is it in their units? Such as:{listing(flat[:3])}"
             )
         if stacks:
             found.append(

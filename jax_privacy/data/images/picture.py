@@ -47,6 +47,8 @@ class Note(enum.Enum):
     COLLAPSED = enum.auto()
     # It has no set black or white, so its own darkest and brightest values were taken for them.
     STRETCHED = enum.auto()
+    # Hardly any of its values lie within data.window.
+    OUTSIDE_WINDOW = enum.auto()
     # It is the first page of a stack.
     FIRST_SLICE = enum.auto()
 
@@ -98,6 +100,6 @@ def eight_bits(values: np.ndarray, low: float, high: float) -> np.ndarray:
 
 
 def applies_to_eight_bits(window: Window | None) -> bool:
-    # A window past 0 to 255 is for deeper images. One with eight bits is then an export of such an
-    # image, and has been windowed already.
-    return window is not None and window[0] >= 0 and window[1] <= 255
+    # A window past 0 to 255, or within 0 to 1, is for deeper images. One with eight bits is then an
+    # export of such an image, and has been windowed already.
+    return window is not None and window[0] >= 0 and 1 < window[1] <= 255

@@ -3,13 +3,13 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from jax_privacy import console
+from jax_privacy.data.images import decoding
 from jax_privacy.data.images.indexed import ArrayImages, Images, ListedImages, windowed
 from jax_privacy.data.images.picture import VOLUME_ADVICE, UnreadableImage, Window
 from jax_privacy.data.settings import DataSettings
@@ -69,6 +69,7 @@ def source_of(given: dict[str, Given], settings: DataSettings, origin: str) -> S
     if len({each.groups is None for each in given.values()}) > 1:
         raise UserError(f"{origin} has groups for only some of its parts. Give them for all.")
     parts = {name: _part(each, settings.window) for name, each in given.items()}
+    parts = _with_one_spelling_of_groups(parts)
     kinds = {(part.labels.dtype == object, part.labels.shape[1:]) for part in parts.values()}
     if len(kinds) > 1:
         raise UserError(f"The parts of {origin} have different kinds of label. Make them alike.")
@@ -118,9 +119,10 @@ def images_of(images: Any, origin: str, window: Window | None = None) -> Images:
             f"or that with 1 or 3 channels last.{volumes}"
         )
     try:
-        return ArrayImages(np.ascontiguousarray(windowed(values, window)), origin)
+        pixels = windowed(values, window)
     except UnreadableImage as error:
         raise UserError(f"{origin} {error}.") from None
+    return ArrayImages(np.ascontiguousarray(pixels), origin, None if pixels is values else values)
 
 
 def is_one_image(images: Any) -> bool:
@@ -144,7 +146,8 @@ def _part(given: Given, window: Window | None) -> Part:
     labels = _column(given.labels, "labels", given.origin, len(images))
     groups = None
     if given.groups is not None:
-        ids = _column(given.groups, "groups", given.origin, len(images))
+        # Each id keeps its own type, or else one that is text would respell all the numbers.
+        ids = _column(np.array(given.groups, object), "groups", given.origin, len(images))
         groups = np.array([names.cell_text(each) for each in ids.tolist()], object)
         if ids.ndim > 1 or any(not each or names.is_missing(each) for each in groups):
             raise UserError(f"The groups of {given.origin} must be one id for every image.")
@@ -167,6 +170,13 @@ def _column(values: Any, name: str, origin: str, count: int) -> np.ndarray:
 
 def _labels(labels: np.ndarray, origin: str) -> np.ndarray:
     """Names become Python strings, and all else whole numbers."""
+    if labels.dtype == object and any(
+        isinstance(each, list | tuple | set | dict | np.ndarray) for each in labels.flat
+    ):
+        raise UserError(
+            f"{origin} has a collection as one image's label. For several labels, give one array "
+            "with a row of 0 or 1 for each image."
+        )
     if labels.dtype == object and not any(isinstance(each, str | bytes) for each in labels.flat):
         labels = np.array(labels.tolist())
     if labels.ndim == 1 and labels.dtype.kind in "OSU":
@@ -182,6 +192,15 @@ def _labels(labels: np.ndarray, origin: str) -> np.ndarray:
             "give one class number for each image."
         )
     return labels.astype(np.int64)
+
+
+def _with_one_spelling_of_groups(parts: dict[str, Part]) -> dict[str, Part]:
+    ids = {name: part.groups for name, part in parts.items() if part.groups is not None}
+    spelling = names.one_spelling(each for own in ids.values() for each in own)
+    return parts | {
+        name: dataclasses.replace(parts[name], groups=np.array([spelling[x] for x in own], object))
+        for name, own in ids.items()
+    }
 
 
 def _with_numbered_labels(
@@ -208,28 +227,30 @@ def _with_numbered_labels(
 def _hold_out(everything: Part, share: float) -> dict[str, Part]:
     images, groups = everything.images, everything.groups
     assert isinstance(images, ArrayImages | ListedImages)
-    items = images.pixels if isinstance(images, ArrayImages) else images.items
-    keys = map(_key, items) if groups is None else groups
+    if isinstance(images, ListedImages):
+        items = images.items
+    else:
+        items = images.pixels if images.stored is None else images.stored
+    keys = map(_content, items) if groups is None else groups
     homes = np.array([part_by_hash(key, share) for key in keys])
 
     def part(name: str) -> Part:
         taken, origin = np.flatnonzero(homes == name), f"{images.origin} ({name} share)"
-        return Part(
-            ArrayImages(items[taken], origin)
-            if isinstance(items, np.ndarray)
-            else ListedImages([items[index] for index in taken.tolist()], origin),
-            everything.labels[taken],
-            None if groups is None else groups[taken],
-        )
+        if isinstance(images, ListedImages):
+            own: Images = ListedImages([items[index] for index in taken.tolist()], origin)
+        else:
+            stored = None if images.stored is None else images.stored[taken]
+            own = ArrayImages(images.pixels[taken], origin, stored)
+        return Part(own, everything.labels[taken], None if groups is None else groups[taken])
 
     return {str(name): part(name) for name in np.unique(homes)}
 
 
-def _key(item: Any) -> str | bytes:
-    """What an image is held out by. Of a path, it is the last two parts, so the data may move."""
-    if isinstance(item, str | os.PathLike):
-        return "/".join(Path(item).parts[-2:])
+def _content(item: Any) -> bytes:
+    """What an image is held out by. No setting changes it, and nor does moving a file."""
     try:
+        if isinstance(item, str | os.PathLike):
+            return decoding.read_file(os.fspath(item))
         return np.asarray(item).tobytes()
-    except (OSError, ValueError):  # It is damaged, which is reported when it is read.
+    except (OSError, ValueError):  # It is missing or damaged, which is reported when it is read.
         return b""

@@ -17,6 +17,8 @@ _MISSING = re.compile(
     r"#(N/A|NULL!|REF!|VALUE!|NAME\?|DIV/0!|NUM!)|N/?A|n/a|NaN|nan|NULL|null|<NA>|\\N"
 )
 _WHOLE_WITH_A_POINT = re.compile(r"(-?\d+)[.,]0+")
+# As Python, and so pandas, writes a list into a cell.
+LIST = re.compile(r"\[(.*)\]")
 _SEPARATORS = ("|", ";", ",", "+", "/", " ")
 
 
@@ -86,6 +88,8 @@ def doubts_about_labels(classes: Sequence[str]) -> list[str]:
 def _joined_labels(classes: Sequence[str], separator: str) -> list[str]:
     parts = {name: [each.strip() for each in name.split(separator)] for name in classes}
     joined = [name for name in classes if len(parts[name]) > 1]
+    if separator == "," and (lists := [name for name in joined if LIST.fullmatch(name)]):
+        return lists
     if separator in "|;":
         # These are hardly ever part of a name, so one part that recurs is sign enough.
         uses = collections.Counter(part for each in parts.values() for part in set(each))

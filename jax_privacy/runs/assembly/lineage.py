@@ -65,6 +65,11 @@ class Lineage:
                 f"{self.group_name or 'image'}. They cannot be added; make "
                 "data.group_column the same."
             )
+        if self.group_name and not self.config.data.group_column:
+            raise UserError(
+                f"model.weights is {parent.folder}, whose budget can be added only if its groups "
+                "are these very ones. If they are, say so with data.group_column=group."
+            )
         return tuple(dataclasses.replace(each, name=_PARENT + each.name) for each in plan.events)
 
     def caveats(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Images with more than eight bits, and data.window."""
 
+import io
 import struct
 import zlib
 
@@ -134,3 +135,9 @@ def test_volumes_are_refused_with_how_to_give_slices(here):
     (here / "img/a/brain.nii.gz").write_bytes(b"\x1f\x8b")
     with pytest.raises(UserError, match=r"brain\.nii\.gz: a volume\. Save each slice"):
         dataset.load(DataSettings.of(own.config()))
+
+
+def test_an_opened_tiff_reads_as_its_file_does():
+    content = encoded(GREY * np.uint16(257), "TIFF", tiffinfo={262: 0})
+    opened = decoding.from_pillow(Image.open(io.BytesIO(content)), Geometry(None, 1))
+    assert (opened.pixels == decoding.decode(content, Geometry(None, 1)).pixels).all()

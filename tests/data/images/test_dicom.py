@@ -182,3 +182,15 @@ def test_files_with_no_extension_train_and_no_header_field_reaches_any_output(he
     assert len(outcomes[2].out.splitlines()) == 13
     written = [path.read_bytes() for path in here.glob("run/**/*") if path.is_file()]
     assert b"Zzyzx" not in b"".join([*written, repr(outcomes).encode()])
+
+
+def test_empty_elements_and_a_window_narrower_than_one():
+    empty = dict.fromkeys(("RescaleSlope", "RescaleIntercept", "VOILUTFunction"))
+    assert (grey(dicom(GREY, **empty, WindowCenter=128, WindowWidth=256)) == GREY).all()
+    fine = {
+        "RescaleSlope": 0.001,
+        "RescaleIntercept": 0,
+        "WindowCenter": 0.1275,
+        "WindowWidth": 0.255,
+    }
+    assert np.abs(grey(dicom(GREY.astype(np.uint16), **fine)) - GREY).max() <= 1

@@ -113,6 +113,8 @@ def test_a_group_column_with_no_groups_is_refused(here):
         ({"train": {"images": IMAGES, "labels": LABELS[1:]}}, "30 images"),
         ({"train": {"images": IMAGES[:2], "labels": [[1], [0, 1]]}}, "one for each image"),
         ({"train": {"images": IMAGES[:2], "labels": ["a", None]}}, "blank labels"),
+        ({"train": {"images": IMAGES[:2], "labels": [{1}, {2, 3}]}}, "a collection"),
+        ({"train": {"images": ["a\0.png", "b"], "labels": [0, 1]}}, "not a path"),
         ({"train": {"images": IMAGES[:2], "labels": [0, 1], "groups": [1, np.nan]}}, "one id"),
     ],
 )
@@ -160,3 +162,51 @@ def test_paths_and_numpy_values_serve_as_settings():
     found = [config.data.path, config.data.mean, config.training.steps, config.training.remat]
     found += [config.seed, config.privacy.seed, config.privacy.epsilon]
     assert repr(found) == "['a/b', (0.5,), 7, True, 1, 2, 0.1]"
+
+
+@pytest.mark.parametrize("as_given", [np.asarray, list])
+def test_a_window_changes_neither_who_is_held_out_nor_how_an_image_is_known(as_given):
+    found = []
+    for window in ((0, 4095), (0, 3000)):
+        data = {"train": {"images": as_given(IMAGES * np.uint16(16)), "labels": LABELS}}
+        settings = DataSettings("arrays", arrays=data, window=window, holdout=0.3)
+        found.append(dataset.recognisable(settings, dataset.load(settings)).train[:, 1].tolist())
+    assert found[0] == found[1]
+    assert 10 < len(set(found[0])) == len(found[0]) < 30
+
+
+def test_one_id_changes_no_other():
+    def held_out(ids):
+        part = {"images": IMAGES[: len(ids)], "labels": LABELS[: len(ids)], "groups": ids}
+        return set(load({"train": part}, holdout=0.5).evaluation.groups) - {"x7"}
+
+    numbers = [float(number) for number in range(28)]
+    assert held_out(numbers) == held_out([*numbers, "x7"]) == held_out([*numbers, "3.0"])
+
+
+def test_files_with_the_same_name_are_held_out_one_by_one(tmp_path):
+    paths = [tmp_path / f"{number}/anat/T1.png" for number in range(30)]
+    for number, path in enumerate(paths):
+        helpers.save_image(path, number, (2, 2))
+    assert (
+        3 < len(load({"train": {"images": paths, "labels": LABELS}}, holdout=0.3).evaluation) < 18
+    )
+
+
+def test_a_window_for_floats_leaves_eight_bit_images_alone_and_a_wrong_one_is_noticed(capsys):
+    data = {"train": {"images": IMAGES, "labels": LABELS}}
+    assert (load(data, window=(0, 1), holdout=0).train.read(np.arange(30)) == IMAGES).all()
+    assert not capsys.readouterr().err
+    load({"train": {"images": IMAGES / 255, "labels": LABELS}}, window=(0, 15), holdout=0)
+    assert "data.window leaves 30 of 30" in capsys.readouterr().err
+
+
+def test_budgets_of_groups_that_have_no_name_are_not_added(here):
+    def data(size):
+        return {"train": {"images": IMAGES, "labels": LABELS, "groups": np.arange(30) // size}}
+
+    jax_privacy.train(own.config({"data.images_per_group": 1}), "parent", data(1))
+    with pytest.raises(UserError, match="these very ones"):
+        jax_privacy.plan(own.config({"model.weights": "parent"}), data(4))
+    named = own.config({"model.weights": "parent", "data.group_column": "group"})
+    assert jax_privacy.plan(named, data(1)).others

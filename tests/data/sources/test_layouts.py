@@ -48,6 +48,7 @@ SOUND = {
         ("car", "test", "train"),
     ),
     "a class called test": (["test", "control"], ("control", "test")),
+    "accents from macOS": (["train/bénin", "train/x", "test/be\u0301nin"], ("bénin", "x")),
     "face masks": (["mask", "no_mask"], ("mask", "no_mask")),
     "one subfolder in each": (each_of("train", "n0 n1", "images"), ("n0", "n1")),
     "words that hold a split's name": (["strain", "contest"], ("contest", "strain")),
@@ -97,3 +98,9 @@ def test_a_sweep_and_an_audit_refuse_too(here, command):
         outcome = command(name, *flags, "--workdir=out")
         assert (outcome.status, "differ only in case" in outcome.err) == (2, True)
         assert not (here / "out").exists()
+
+
+def test_declared_classes_do_not_hide_masks(tmp_path, capsys):
+    path = build(tmp_path, MISREAD["masks in each class"][0])
+    dataset.load(DataSettings("folder", path, classes=("covid", "normal")))
+    assert "Masks would be learned" in capsys.readouterr().err

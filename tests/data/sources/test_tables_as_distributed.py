@@ -290,3 +290,22 @@ def test_fuzzed_tables_give_data_or_our_error(load, tmp_path, name):
         (tmp_path / name).write_bytes(content)
         with contextlib.suppress(UserError):
             assert np.isin(dataset.load(settings).train.labels, (1, 0, -1)).all()
+
+
+def test_lists_that_pandas_wrote(load):
+    cells = {"label": ["['Edema', 'Mass']", "['Edema']", "[]"]}
+    with pytest.raises(UserError, match="label_separator=','"):
+        load(cells)
+    assert load(cells, label_separator=",").train.labels.tolist() == [[1, 1], [1, 0], [0, 0]]
+
+
+def test_labels_that_cannot_be_what_they_seem_are_refused(load):
+    with pytest.raises(UserError, match="rows of 0 and 1"):
+        load({"label": [[1, 0, 0], [0, 1, 1]]}, "a.parquet", label_separator="|")
+    with pytest.raises(UserError, match="b is all blank"):
+        load({"a": [1, 0], "b": ["=1-B4", "=1-B5"]}, "a.xlsx", label_columns=("a", "b"))
+
+
+def test_nanoseconds_and_a_named_byte_order_mark(load):
+    assert load({"label": "ab", "when": np.array([1, 2], "datetime64[ns]")}, "a.parquet")
+    assert load({"label": "ab"}, written_in="utf-8-sig", encoding="utf-8-sig")

@@ -6,6 +6,7 @@ Paths are relative to data.path, and a class folder lies `depth` folders down in
 import collections
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from jax_privacy import console
@@ -22,11 +23,19 @@ _MASK_FILE = re.compile(r"(.+?)[_ -](mask|seg|segmentation|gt)(_\d+)?")
 _USE_A_TABLE = "list the images in a table (data.name=csv)"
 
 
-def doubts(parts: dict[str, list[str]], depth: int) -> list[str]:
+def doubts(parts: dict[str, list[str]], depth: int, classes_are_declared: bool) -> list[str]:
     """At most one, since the others often follow from it."""
+    parts = {name: [unicodedata.normalize("NFC", x) for x in each] for name, each in parts.items()}
     classes = {part: {path.split("/")[depth] for path in paths} for part, paths in parts.items()}
     everything = sorted(set().union(*classes.values()))
     paths = [path for each in parts.values() for path in each]
+    if classes_are_declared:  # That settles the classes, but not what else their folders hold.
+        subfolders = {subfolder for _, subfolder in _subfolders(paths, depth)}
+        in_folders = _same_subfolders(paths, depth) if _any_is(_MASKS, [*subfolders]) else ""
+        if masks := in_folders or _masks_beside_images(paths):
+            console.warn(masks)
+        _warn_of_subfolders(paths, depth)
+        return []
     found = (
         (depth == 0 and _splits_as_classes(everything))
         or _case_twins(everything)

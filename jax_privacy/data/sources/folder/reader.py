@@ -44,7 +44,7 @@ def read(settings: DataSettings) -> Source:
             f"{root} has no images in class folders. Set data.path to {_LAYOUT}. "
             "If their labels are in a table, give that, with data.name=csv."
         )
-    doubts = [] if settings.classes else layouts.doubts(found, label_depth)
+    doubts = layouts.doubts(found, label_depth, bool(settings.classes))
     if is_held_out := list(found) == ["train"]:
         everything = found.pop("train")
         for path in everything:

@@ -20,7 +20,8 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 def sheets(path: Path, encoding: str) -> list[Sheet]:
     """One for each separator. The header will show which is the file's."""
-    text, found_encoding = _decode(path, encoding)
+    text, found_encoding = _decode_as_named(path, encoding) if encoding else _decode(path)
+    text = text.lstrip("\ufeff").rstrip("\x1a")
     require_few_enough(max(text.count("\n"), text.count("\r")), path)
     first = [
         line[:100_000] for line in itertools.islice(io.StringIO(text, newline=""), HEADER_WITHIN)
@@ -42,7 +43,14 @@ def sheets(path: Path, encoding: str) -> list[Sheet]:
     ]
 
 
-def _decode(path: Path, encoding: str) -> tuple[str, str]:
+def _decode_as_named(path: Path, encoding: str) -> tuple[str, str]:
+    try:
+        return path.read_bytes().decode(encoding), encoding
+    except UnicodeError:
+        raise UserError(f"data.encoding is {encoding!r}, but {path} is not in that.") from None
+
+
+def _decode(path: Path) -> tuple[str, str]:
     import charset_normalizer
 
     def unlikeliness(reading: charset_normalizer.CharsetMatch) -> tuple[bool, ...]:
@@ -53,17 +61,17 @@ def _decode(path: Path, encoding: str) -> tuple[str, str]:
 
     readings = charset_normalizer.from_bytes(
         path.read_bytes(),
-        cp_isolation=[encoding] if encoding else _ENCODINGS,
+        cp_isolation=_ENCODINGS,
         threshold=math.inf,
         preemptive_behaviour=False,
     )
     found = min(readings, key=unlikeliness, default=None)
     if found is None or all(unlikeliness(found)) or "\0" in (text := str(found)):
         raise UserError(
-            f"{path} has NUL bytes, or is not in {encoding or 'Unicode or Windows-1252'}. Save it "
+            f"{path} has NUL bytes, or is not in Unicode or Windows-1252. Save it "
             "as CSV in UTF-8, or name its encoding in data.encoding."
         )
-    return text.lstrip("\ufeff").rstrip("\x1a"), found.encoding
+    return text, found.encoding
 
 
 def _parse(text: str, separator: str, path: Path, skip: int) -> Iterator[Line]:

@@ -34,11 +34,13 @@ class Labels:
 
 def read(table: Table, settings: DataSettings) -> Labels:
     if len(settings.label_columns) > 1:
-        return _in_columns(settings.label_columns)
+        return _in_columns(table, settings.label_columns)
     (column,), separator = settings.label_columns, settings.label_separator
 
     def written_in(cells: dict[str, str]) -> list[str]:
         parts = cells[column].split(separator) if separator else [cells[column]]
+        if separator and (listed := names.LIST.fullmatch(cells[column])):
+            parts = [part.strip().strip("'\"") for part in listed[1].split(separator)]
         return [part.strip() for part in parts if part.strip()]
 
     written = [label for _, cells in table.rows for label in written_in(cells)]
@@ -63,10 +65,15 @@ def read(table: Table, settings: DataSettings) -> Labels:
         return Labels(classes, of)
     oversights.warn_of_misspellings(spelling[label] for label in written)
     doubts = _doubts_about_encoding(classes, table.sheet.guessed_encoding)
+    if separator and {*classes} <= {"0", "1", "-1", "0.0", "1.0", "False", "True"}:
+        doubts.append(
+            f"The cells of {column} look like rows of 0 and 1, but would be read as the names of "
+            f"labels. Give each label a column of its own. {names.IF_MEANT}"
+        )
     return Labels(classes, of, (*doubts, *names.doubts_about_labels(classes)))
 
 
-def _in_columns(columns: tuple[str, ...]) -> Labels:
+def _in_columns(table: Table, columns: tuple[str, ...]) -> Labels:
     def of(cells: dict[str, str]) -> np.ndarray:
         answers = [
             _ANSWERS.get(re.sub(r"(?<=\d)[.,]0+$", "", cells[x]).casefold()) for x in columns
@@ -76,7 +83,13 @@ def _in_columns(columns: tuple[str, ...]) -> Labels:
             raise BadLabel(f"has {cells[column]!r} for {column}, not 1, 0, -1 or a blank")
         return np.array(answers, np.int8)
 
-    return Labels(columns, of)
+    blank = [column for column in columns if not any(cells[column] for _, cells in table.rows)]
+    doubts = [
+        f"The column {column} is all blank. If it holds formulas, open and save the workbook, so "
+        "that their values are stored. If no image has that label, put a 0 in it."
+        for column in blank
+    ]
+    return Labels(columns, of, tuple(doubts))
 
 
 def _doubts_about_encoding(classes: tuple[str, ...], guessed: str) -> list[str]:

@@ -29,11 +29,16 @@ def sheets(path: Path, separator: str) -> list[Sheet]:
         is_list = isinstance(value, list)
         return (separator or "|").join(map(cell_text, value)) if is_list else cell_text(value)
 
+    def values(column: Any) -> Any:
+        # Python's own times have no nanoseconds.
+        is_time = pyarrow.types.is_temporal(column.type)
+        return (column.cast(pyarrow.string()) if is_time else column).to_pylist()
+
     def rows_after(_: int) -> Iterator[Line]:
         number = 0
         with _reading(path):
             for batch in file.iter_batches(4096, columns=names, use_threads=False):
-                for cells in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                for cells in zip(*map(values, batch.columns), strict=True):
                     yield (number := number + 1), [text(cell) for cell in cells]
 
     return [Sheet([(0, [cell_text(name) for name in names])], rows_after)]

@@ -69,13 +69,18 @@ def read(settings: DataSettings) -> Source:
         )
         for name, examples in members.items()
     }
+    doubts = [
+        f"Some rows have {name!r} for their {group}, which usually means that it is missing. They "
+        "would be one group, apart from those people's other images. Give each its real id."
+        for name in filter(names.is_missing, ids)
+    ]
     if has_label_columns := len(settings.label_columns) > 1:
         arrays.warn_if_one_hot(np.concatenate([part.labels for part in parts.values()]))
     return Source(
         parts,
         labelling.classes,
         tuple(problems),
-        labelling.doubts,
+        (*labelling.doubts, *doubts),
         has_fixed_classes=has_label_columns,
         is_held_out=not has_splits,
     )
@@ -116,8 +121,6 @@ def _faults(cells: dict[str, str], settings: DataSettings) -> list[str]:
         faults.append("has no path")
     if group and not cells[group]:
         faults.append(f"has a blank {group}")
-    elif group and names.is_missing(cells[group]):
-        faults.append(f"has {cells[group]!r} for its {group}, which means that it is missing")
     if (split := cells.get(settings.split_column, "train")).casefold() not in PART_NAMES:
         faults.append(f"has the split {split!r}, not train, val or test")
     return faults
