@@ -43,7 +43,7 @@ def test_any_number_drawn_sums_like_a_loop_with_one_compilation(
     gradients = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32) / 2
     drawn = [0, 1, 7, 8, 9, 25]
     monkeypatch.setattr(
-        "jax_privacy.training.updater.poisson_sample",
+        "jax_privacy.privacy.plan.Plan.sample",
         lambda plan, secret, step, records: np.arange(drawn[step]),
     )
     compiled, compile_ = [], Devices.compile

@@ -18,6 +18,7 @@ from jax_privacy.models.networks.wide_resnet import WideResNet
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime.devices import first_copy
+from jax_privacy.training import batches
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.objective import Objective
 from jax_privacy.training.updater import Updater
@@ -124,7 +125,7 @@ def test_only_uint8_images_and_no_float64_reach_the_device():
     model = Model(TanhCNN().network(3), (8, 8, 3))
     recipe = toys.recipe_for(PLAN, Objective(model, VIEWS), records, optax.adam(0.1), 0.9)
     with toys.trainer_for(recipe, records, Layout(2, 2, "patches")) as trainer:
-        batch = next(trainer._read_from(0))
+        batch = next(batches.read_from(0, trainer.updater, records, Secret.from_seed(0)))
         trainer.update()
     assert (batch.inputs.dtype, batch.inputs.shape) == (np.uint8, (2, 1, 2, 1, 8, 8, 3))
     assert "f64" not in trainer.updater.step.as_text()
