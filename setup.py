@@ -4,6 +4,7 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
+ONNX = ["onnx>=1.17", "onnxruntime>=1.20"]
 DICOM_CODECS = ["pylibjpeg>=2", "pylibjpeg-libjpeg>=2.1", "pylibjpeg-openjpeg>=2.2"]
 
 setup(
@@ -50,6 +51,7 @@ setup(
         "pydicom>=3,<4",
         "randomgen>=2.1,<3",
         "safetensors>=0.5",
+        "scikit-learn>=1.5,<2",
         "scipy>=1.14",
         "submitit>=1.5,<2",
         "tensorboardX>=2.6.4,<3",
@@ -60,9 +62,11 @@ setup(
     extras_require={
         "cuda": ["jax[cuda12]"],
         "dicom": DICOM_CODECS,
+        "onnx": ONNX,
         "tensorflow": ["tensorflow>=2.18", "importlib_resources"],
         "dev": [
             *DICOM_CODECS,
+            *ONNX,
             "build",
             "hypothesis",
             "import-linter",
