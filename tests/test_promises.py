@@ -33,6 +33,8 @@ COMMAND_LINES = [
     "predict --model=D --config=C a.png b.png",
     "audit --config=C --workdir=D --canaries=mislabelled --count=100",
     "verify D",
+    "predict --model=D --probabilities a.png",
+    "export --model=D --config=C --onnx=F",
 ]
 STORED_RUN = {
     "data.train_split": "train[:64]",

@@ -49,9 +49,9 @@ def two_equal_layers(x, mode):
     return total
 
 
-def records_of(inputs, labels=None, groups=None, images_per_group=1):
+def records_of(inputs, labels=None, groups=None, images_per_group=1, weights=None):
     labels = np.zeros(len(inputs), np.int32) if labels is None else labels
-    return Records(Split(inputs.__getitem__, labels, groups), images_per_group)
+    return Records(Split(inputs.__getitem__, labels, groups), images_per_group, weights)
 
 
 def recipe_for(plan, objective, records, optimizer=None, ema_decay=0.0, trainable=None):

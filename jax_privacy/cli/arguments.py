@@ -131,7 +131,13 @@ def _parser() -> argparse.ArgumentParser:
     add = command("predict", "Classify images; prints CSV: path,label,confidence.")
     add("--config", metavar="C", help="only for a model of your own: the config that defines it")
     add("--model", required=True, metavar="DIR", help="a run's release/ folder")
+    add("--probabilities", action="store_true", help="add a column for each class")
     add("paths", nargs="+", metavar="PATH", help="image files, or folders of them")
+
+    add = command("export", "Write a release as one ONNX file, and check it against predict.")
+    add("--config", metavar="C", help="only for a model of your own: the config that defines it")
+    add("--model", required=True, metavar="DIR", help="a run's release/ folder")
+    add("--onnx", required=True, metavar="FILE", help="where to write it")
 
     add = command("verify", "Recompute a release's ε, and check the hash of its weights.")
     add("folder", metavar="DIR", help="a run's release/ folder")

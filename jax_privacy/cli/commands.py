@@ -8,7 +8,7 @@ import json
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -18,9 +18,6 @@ from jax_privacy.config import load_config, override, validate
 from jax_privacy.config.flat import storable
 from jax_privacy.errors import UserError, listing
 
-if TYPE_CHECKING:
-    from jax_privacy.runs.folder.formats import Result
-
 # Of what `plan --json` prints.
 _PLAN_VERSION = 1
 
@@ -28,6 +25,7 @@ _PLAN_VERSION = 1
 def train(arguments: Namespace) -> None:
     config = _config(arguments)
 
+    from jax_privacy.cli import summary
     from jax_privacy.data import dataset
     from jax_privacy.data.settings import DataSettings
     from jax_privacy.runs import running
@@ -40,7 +38,7 @@ def train(arguments: Namespace) -> None:
     else:
         result, workdir = running.train_in_default_folder(config, Path(arguments.config).stem)
     if hosts.is_leader():
-        print(_summary(result, dataset.group_name(DataSettings.of(config)) or "image", workdir))
+        print(summary.of(result, dataset.group_name(DataSettings.of(config)) or "image", workdir))
 
 
 def plan(arguments: Namespace) -> None:
@@ -143,13 +141,29 @@ def predict(arguments: Namespace) -> int:
     problems: list[str] = []
     if found := model.predict_files(folder.image_files(arguments.paths, problems), problems):
         writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(["path", "label", "confidence"])
-        for path, (label, confidence) in found:
+        columns = model.classes if arguments.probabilities else ()
+        writer.writerow(["path", "label", "confidence", *map(files.csv_text, columns)])
+        for path, (label, confidence), probabilities in found:
             text = label if isinstance(label, str) else "|".join(label)
-            writer.writerow([files.csv_text(path), files.csv_text(text), f"{confidence:.6f}"])
+            figures = [confidence, *probabilities[: len(columns)]]
+            writer.writerow(
+                [files.csv_text(path), files.csv_text(text), *(f"{x:.6f}" for x in figures)]
+            )
     if problems:
         raise UserError(f"These could not be classified:{listing(problems, most=200)}")
     return 0
+
+
+def export(arguments: Namespace) -> None:
+    config = _config(arguments) if arguments.config else None
+
+    from jax_privacy.release import export
+    from jax_privacy.release.contents import Release
+
+    difference = export.export(
+        Release.open(arguments.model), config, Path(arguments.onnx).expanduser()
+    )
+    print(f"Wrote {arguments.onnx}. On made-up images, it is within {difference:.1g} of predict.")
 
 
 def verify(arguments: Namespace) -> int:
@@ -190,27 +204,3 @@ def _slurm_options(text: str | None) -> dict[str, Any] | None:
     if not all(name and value for name, _, value in pairs):
         raise UserError(f"--slurm is {text!r}. Write it like 'partition=gpu time=600'.")
     return {name: int(value) if value.isdigit() else value for name, _, value in pairs}
-
-
-def _summary(result: "Result", unit: str, workdir: Path) -> str:
-    from jax_privacy.privacy.accounting import Guarantee
-
-    accuracy = "not measured, since there is no evaluation split"
-    if result["accuracy"] is not None:
-        # With five classes or fewer it is always 100%, which says nothing.
-        top5 = (
-            f"top-5 {result['accuracy_top5']:.2%}, "
-            if result["accuracy_top5"] not in (None, 1)
-            else ""
-        )
-        accuracy = f"{result['accuracy']:.2%} ({top5}last weights {result['accuracy_last']:.2%})"
-    scope = "" if result["epsilon"] is None else f" per {unit}"
-    speed = f"{result['examples_per_second']:,.1f} examples/s"
-    rows = [
-        ("accuracy", accuracy),
-        ("privacy", f"{Guarantee.from_json(result)}{scope}"),
-        ("time", f"{result['seconds']:,.0f} s in updates, {speed}"),
-        ("model", workdir / "release"),
-        *(("not releasable", reason) for reason in result["not_releasable_because"]),
-    ]
-    return "\n".join(f"{name:<16}{value}" for name, value in rows)

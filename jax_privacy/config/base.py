@@ -17,6 +17,7 @@ SOLVED_FIELDS = {
 
 # These change speed, memory or logging only, so a run may resume with other values.
 LAYOUT_AND_LOGGING = (
+    "data.report_by",
     "training.per_device_batch_size",
     "training.views_per_chunk",
     "training.remat",
@@ -79,8 +80,10 @@ def base_config() -> ConfigDict:
                     "encoding": "",
                     "window": (),
                     "fit": "crop",
+                    "report_by": (),
                 }
             ),
+            "task": _Section({"balance": False, "sensitivity": 0.0, "positive_class": ""}),
             "augment": _Section({"multiplicity": 1, "crop_padding": 0, "flip": False}),
             "model": _Section(
                 {

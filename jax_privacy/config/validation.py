@@ -80,6 +80,7 @@ _RULES: dict[str, Rule] = {
         "the values that become black and white, the lower first, such as 0,4095",
     ),
     "data.fit": _one_of(*FITS),
+    "task.sensitivity": _FRACTION,
     "augment.multiplicity": _between(1, 4096),
     "augment.crop_padding": _NOT_NEGATIVE,
     "model.name": _one_of(*MODEL_NAMES),
@@ -89,7 +90,7 @@ _RULES: dict[str, Rule] = {
     ),
     "model.width": _between(1, 128),
     "model.classifier": _one_of("linear", "cnn"),
-    "model.feature_statistics": _one_of("none", "mean", "channel"),
+    "model.feature_statistics": _one_of("none", "mean", "channel", "whiten"),
     "model.function": (callable, "a Haiku function of (images, num_classes)"),
     "privacy.mode": _one_of("private", "clip_only", "none"),
     "privacy.epsilon": (_POSITIVE[0], "positive and finite (privacy.mode=none has no budget)"),
@@ -98,7 +99,7 @@ _RULES: dict[str, Rule] = {
     "privacy.clip_norm": _POSITIVE,
     "privacy.solve_for": _one_of(*SOLVED_FIELDS),
     "privacy.accountant": _one_of("pld", "rdp"),
-    "privacy.statistics_noise_multiplier": _POSITIVE,
+    "privacy.statistics_noise_multiplier": _NOT_NEGATIVE,
     "privacy.tan_batch_size": _NOT_NEGATIVE,
     "training.batch_size": _POSITIVE,
     "training.steps": _between(0, 10**8),
@@ -183,6 +184,10 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             and bool(data.label_separator or data.classes),
             "data.label_column names several columns, which are the classes, and hold 0 or 1. So "
             "leave data.label_separator and data.classes empty.",
+        ),
+        (
+            bool(data.report_by) and data.name != "csv",
+            "data.report_by names columns, but only data.name=csv has any.",
         ),
         (
             bool(data.loaded_size) and not 0 < data.image_size <= data.loaded_size,

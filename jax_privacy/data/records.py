@@ -21,11 +21,17 @@ class Batch(NamedTuple):
     labels: Annotated[Any, "(records, slots, ...), as the task stores one image's label"]
     shares: Annotated[Any, "(records, slots) float32"]
     keys: Annotated[Any, "(records, 2) uint32: a record's key for its views and dropout"]
+    weights: Annotated[Any, "(records,) float32, from 0 to 1, applied after clipping; or None"] = (
+        None
+    )
 
 
 class Records:
-    def __init__(self, split: Split, images_per_group: int = 1) -> None:
-        self._split = split
+    def __init__(
+        self, split: Split, images_per_group: int = 1, weights: np.ndarray | None = None
+    ) -> None:
+        """With `weights` for the images, a record has the largest of those that are drawn."""
+        self._split, self._weights = split, weights
         self._members = np.argsort(split.record_numbers, kind="stable")
         self._sizes = np.bincount(split.record_numbers)
         self._starts = np.cumsum(self._sizes) - self._sizes
@@ -40,7 +46,10 @@ class Records:
     @property
     def shapes(self) -> Batch:
         """The shapes and types of one record: a batch's, without the first axis."""
-        return Batch(*(jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in self.empty(0)))
+        shapes: Batch = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), self.empty(0)
+        )
+        return shapes
 
     def empty(self, rows: int) -> Batch:
         return Batch(
@@ -48,6 +57,7 @@ class Records:
             np.zeros((rows, self.slots, *self._split.labels.shape[1:]), np.int32),
             np.zeros((rows, self.slots), np.float32),
             np.zeros((rows, 2), np.uint32),
+            None if self._weights is None else np.zeros(rows, np.float32),
         )
 
     def read(self, indices: np.ndarray, keys: np.ndarray, rows: int) -> Batch:
@@ -72,4 +82,6 @@ class Records:
         batch.labels[:count] = self._split.labels[positions]
         batch.shares[:count] = filled / filled.sum(axis=1, keepdims=True)
         batch.keys[:count] = keys
+        if self._weights is not None:
+            batch.weights[:count] = self._weights[positions].max(axis=1)
         return batch

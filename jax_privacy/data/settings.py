@@ -31,6 +31,7 @@ class DataSettings:
     encoding: str = ""
     window: Window | None = None
     fit: str = "crop"
+    report_by: tuple[str, ...] = ()
     # The `data` that a program gave in place of a path.
     arrays: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
     # Where scaled copies of large images may be kept, once that is known.
@@ -64,6 +65,7 @@ class DataSettings:
             encoding=data.encoding,
             window=(float(data.window[0]), float(data.window[1])) if data.window else None,
             fit=data.fit,
+            report_by=tuple(map(str, data.report_by or ())),
             arrays=arrays,
         )
 

@@ -27,6 +27,8 @@ class Split:
     digests: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, "S16"))
     # What to call the image at a position, in a message.
     name: Callable[[int], str] = str
+    # Each image's cell in each column of data.report_by.
+    attributes: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -66,7 +68,15 @@ class Split:
             return np.concatenate(found)[np.argsort(np.argsort(owners, kind="stable"))]
 
         labels = np.concatenate([source.parts[part].labels[taken] for part, taken in selection])
-        return cls(read, labels.astype(np.int32), groups_in(source, selection), digests, name)
+        attributes = {
+            column: np.concatenate(
+                [source.parts[part].attributes[column][at] for part, at in selection]
+            )
+            for column in source.parts[selection[0][0]].attributes
+        }
+        return cls(
+            read, labels.astype(np.int32), groups_in(source, selection), digests, name, attributes
+        )
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -81,6 +91,7 @@ class Split:
             None if self.groups is None else self.groups[kept],
             self.digests[kept],
             lambda position: self.name(kept[position]),
+            {column: cells[kept] for column, cells in self.attributes.items()},
         )
 
     @functools.cached_property

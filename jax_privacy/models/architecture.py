@@ -55,6 +55,8 @@ class BuiltIn(Architecture):
 
     # The settings that leave the features as they are.
     head_settings: ClassVar[tuple[str, ...]] = ()
+    # The values of model.feature_statistics that its head takes.
+    statistics_kinds: ClassVar[tuple[str, ...]] = ()
     # False for a fixed transform, whose features can be cached whatever is trained.
     features_have_weights: ClassVar[bool] = True
     # For a message: the Hugging Face models that `from_hub_config` knows. These need their weights,

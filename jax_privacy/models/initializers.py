@@ -54,3 +54,4 @@ def truncated_normal(deviation: float) -> HostInitializer:
 
 ZEROS = constant(0.0)
 ONES = constant(1.0)
+IDENTITY = HostInitializer(lambda _, shape: np.eye(shape[0]))

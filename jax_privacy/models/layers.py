@@ -11,6 +11,13 @@ from jax_privacy.models import initializers as init
 from jax_privacy.models.kernels import Padding
 from jax_privacy.models.model import Mode
 
+# Weights under a scope that ends so are measured privately before training, and are never trained.
+MEASURED = "/statistics"
+FEATURE_MEAN, FEATURE_WHITENING = f"head{MEASURED}/mean", f"head{MEASURED}/whitening"
+# A bias has the gradient of a feature that is always 1. Beside features of this length it takes
+# little of a record's clipped norm, where beside those of length 1 it takes half.
+_FEATURE_LENGTH = 4.0
+
 
 def scope(name: str) -> contextlib.AbstractContextManager[None]:
     """Weights made in here have exactly this prefix, so that published names can be kept."""
@@ -109,9 +116,22 @@ def standardise_last_axis(x: jax.Array) -> jax.Array:
 
 
 def fine_tuning_head(
-    features: jax.Array, name: str, mode: Mode, classes: int, normalise: bool
+    features: jax.Array, name: str, mode: Mode, classes: int, normalise: bool, statistics: str
 ) -> jax.Array:
     """Normalised to mean 0 and length 1, any backbone's features suit the same learning rate."""
-    if normalise:
-        features = standardise_last_axis(features) * features.shape[-1] ** -0.5
+    size = features.shape[-1]
+    if statistics != "none":
+        # What is left after centring is small, so it needs float32.
+        x = _unit(standardise_last_axis(features.astype(jnp.float32)))
+        with scope(f"head{MEASURED}"):
+            x = _unit(x - hk.get_parameter("mean", (size,), init=init.ZEROS)[None])
+            if statistics == "whiten":
+                x = _unit(x @ hk.get_parameter("whitening", (size, size), init=init.IDENTITY))
+        features = (_FEATURE_LENGTH * x).astype(features.dtype)
+    elif normalise:
+        features = standardise_last_axis(features) * size**-0.5
     return dense(features, name, mode, classes, init.ZEROS)
+
+
+def _unit(x: jax.Array) -> jax.Array:
+    return x * jax.lax.rsqrt(jnp.sum(x * x, axis=-1, keepdims=True) + 1e-12)

@@ -22,4 +22,5 @@ def from_settings(settings: Mapping[str, Any]) -> Architecture:
     kind: type[Architecture] = (
         Custom if settings["name"] == Custom.name else NETWORKS[settings["name"]]
     )
-    return kind(**{name: settings[name] for name in kind.settings()})
+    # A release from before a setting existed lacks it, and had its default.
+    return kind(**{name: settings[name] for name in kind.settings() if name in settings})

@@ -27,6 +27,7 @@ def clipped_sum(
 
     Every array has a leading axis of records. A record adds a vector of norm at most 1, and
     exactly zero if it is not `present` or its norm is not finite. None turns clipping off.
+    `present` may also be a weight for each record, which is applied last, and is cut to 1.
     """
     # The barrier keeps XLA from computing a gradient twice, once for its norm and once for the sum.
     gradients = jax.lax.optimization_barrier(
@@ -34,8 +35,10 @@ def clipped_sum(
     )
     rows = [gradient.reshape(len(present), -1) for gradient in gradients.values()]
     norms = jnp.sqrt(sum(jnp.sum(each * each, axis=1) for each in rows))
-    counted = present & jnp.isfinite(norms)
+    counted = present.astype(bool) & jnp.isfinite(norms)
     scales = jnp.where(counted, 1 if clip_norm is None else 1 / jnp.maximum(clip_norm, norms), 0.0)
+    if present.dtype != bool:
+        scales *= jnp.where(present > 0, jnp.minimum(present, 1), 0)
     scales = jax.lax.optimization_barrier(scales)
     return {name: _weighted_sum(scales, each) for name, each in gradients.items()}, norms
 

@@ -1,4 +1,4 @@
-"""Means of the training data, paid for like any other release."""
+"""Sums over the training records, other than gradients, each paid for like any other release."""
 
 from collections.abc import Iterable
 
@@ -8,30 +8,64 @@ from jax_privacy.privacy.accounting import Event
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 
-NAME = "feature statistics"
+# Their names in a plan.
+MEANS, COVARIANCE = "feature statistics", "feature covariance"
+CLASS_COUNTS, CALIBRATION = "class counts", "calibration"
 
 
-def event(noise_multiplier: float, count: int) -> Event:
+def event(noise_multiplier: float, count: int, name: str = MEANS) -> Event:
     """`count` noisy sums over all the records."""
-    return Event(NAME, 1.0, noise_multiplier, count)
+    return Event(name, 1.0, noise_multiplier, count)
+
+
+def noise_multiplier(plan: Plan, name: str, step: int = 0) -> float:
+    """The plan must pay for this `step` of that event. A parent model's have other names."""
+    paid = next((each for each in plan.others if each.name == name), None)
+    if paid is None or not 0 <= step < paid.steps:
+        raise IndexError(f"The plan does not pay for sum {step} of the {name}.")
+    return paid.noise_multiplier
+
+
+def private_sum(
+    blocks: Iterable[np.ndarray], bound: float, plan: Plan, secret: Secret, name: str, step: int = 0
+) -> np.ndarray:
+    """The sum of the records' vectors, which come as the rows of `blocks`.
+
+    Each is cut to length `bound`, the sensitivity. One that is not finite adds nothing.
+    """
+    total = np.zeros(())
+    for block in blocks:
+        rows = _finite(block)
+        total = total + (1 / np.maximum(bound, np.linalg.norm(rows, axis=1))) @ rows
+    return bound * _with_noise(total, plan, secret, name, step)
 
 
 def private_mean(
     blocks: Iterable[np.ndarray], bound: float, plan: Plan, secret: Secret, step: int
 ) -> np.ndarray:
-    """The mean of the records' vectors, which come as the rows of `blocks`.
+    return private_sum(blocks, bound, plan, secret, MEANS, step) / plan.num_examples
 
-    Each is cut to length `bound`, and one that is not finite adds nothing. The plan must list
-    this `step` of the event; its last entry of that name is this run's own.
+
+def private_second_moment(blocks: Iterable[np.ndarray], plan: Plan, secret: Secret) -> np.ndarray:
+    """The mean over the records of XᵀX, where each block is (records, rows of X, size).
+
+    Each X is cut to a Frobenius norm of 1. That of XᵀX is then at most 1, which is the sensitivity.
     """
-    paid = next((each for each in reversed(plan.others) if each.name == NAME), None)
-    if paid is None or not 0 <= step < paid.steps:
-        raise IndexError(f"The plan does not pay for statistic {step}.")
     total = np.zeros(())
     for block in blocks:
-        rows = np.where(np.isfinite(block).all(axis=1, keepdims=True), block, 0).astype(np.float64)
-        total = total + (1 / np.maximum(bound, np.linalg.norm(rows, axis=1))) @ rows
-    noise = paid.noise_multiplier * secret.generator("statistics", step).standard_normal(
-        total.shape
-    )
-    return bound * (total + noise) / plan.num_examples
+        flat = _finite(block.reshape(len(block), -1))
+        rows = flat / np.maximum(1, np.linalg.norm(flat, axis=1, keepdims=True))
+        rows = rows.reshape(-1, block.shape[2])
+        total = total + rows.T @ rows
+    noisy = _with_noise(total, plan, secret, COVARIANCE, 0)
+    return np.asarray((noisy + noisy.T) / (2 * plan.num_examples))
+
+
+def _finite(rows: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(rows).all(axis=1, keepdims=True), rows, 0).astype(np.float64)
+
+
+def _with_noise(total: np.ndarray, plan: Plan, secret: Secret, name: str, step: int) -> np.ndarray:
+    # Runs that were begun with the means alone keyed them by this word.
+    generator = secret.generator("statistics" if name == MEANS else name, step)
+    return total + noise_multiplier(plan, name, step) * generator.standard_normal(total.shape)

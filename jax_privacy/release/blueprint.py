@@ -15,6 +15,7 @@ from jax_privacy.models.model import Model
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.release.contents import MODEL, Release
 from jax_privacy.tasks import SINGLE_LABEL, TASKS, Task
+from jax_privacy.tasks.calibration import Calibration
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,11 +33,14 @@ class Blueprint:
         return Model(self.architecture.network(len(self.classes)), shape)
 
     def as_json(self) -> dict[str, Any]:
+        calibration = self.task.calibration
         return {
             "architecture": self.architecture.as_json(),
             "classes": list(self.classes),
             "preprocessing": self.preprocessing.as_json(),
-            **({} if self.task == SINGLE_LABEL else {"task": self.task.name}),
+            # These two are left out where they can be, as in files from before they existed.
+            **({} if self.task.name == SINGLE_LABEL.name else {"task": self.task.name}),
+            **({"calibration": dataclasses.asdict(calibration)} if calibration else {}),
         }
 
     @classmethod
@@ -52,16 +56,21 @@ class Blueprint:
                 registry.from_settings(record["architecture"]),
                 record["classes"],
             )
+            task = TASKS[record.get("task", SINGLE_LABEL.name)]
+            if "calibration" in record:
+                task = dataclasses.replace(
+                    task, calibration=Calibration.from_json(record["calibration"])
+                )
             found = cls(
                 architecture,
                 tuple(classes),
                 Preprocessing(**fields),
-                TASKS[record.get("task", SINGLE_LABEL.name)],
+                task,
             )
             if not all(isinstance(name, str) for name in classes) or [*found.classes] != classes:
                 raise TypeError("the classes are not a list of names")
             found.model()
-        except (LookupError, TypeError, AttributeError) as error:
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
             raise UserError(f"{release.folder / MODEL} is incomplete or damaged: {error}") from None
         return found
 

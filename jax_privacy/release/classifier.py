@@ -25,6 +25,7 @@ from jax_privacy.models.loading import require_same_weights
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.release.contents import Release
 from jax_privacy.runtime import devices
+from jax_privacy.tasks import quality
 from jax_privacy.training.evaluation import Evaluator
 
 # One array of them all; a list of paths, arrays or Pillow images; or one array or Pillow image.
@@ -61,17 +62,17 @@ class Classifier:
         return found
 
     def predict(self, images: Inputs) -> list[Any]:
-        """The likeliest class of each image; or, for several labels, a list of those it has."""
+        """Each image's class, by the release's thresholds; or a list, for several labels."""
         found = self._blueprint.task.predictions(self.probabilities(images), self.classes)
         return [each.label for each in found]
 
     def predict_files(
         self, paths: Sequence[str], problems: list[str]
-    ) -> list[tuple[str, tasks.Prediction]]:
-        """For the files that are images. What is wrong with each other is added to `problems`."""
+    ) -> list[tuple[str, tasks.Prediction, np.ndarray]]:
+        """Each image with its prediction and probabilities. Other files go in `problems`."""
         readable, found = self._probabilities_of_readable(paths, problems)
         predictions = self._blueprint.task.predictions(found, self.classes)
-        return [(paths[at], each) for at, each in zip(readable, predictions, strict=True)]
+        return list(zip((paths[at] for at in readable), predictions, found, strict=True))
 
     def readable(self, paths: Sequence[str], problems: list[str]) -> list[str]:
         """The files that are images. What is wrong with each other is added to `problems`."""
@@ -80,7 +81,7 @@ class Classifier:
         return [path for path, digest in zip(paths, digests, strict=True) if digest]
 
     def evaluate(self, config: ConfigDict, data: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Accuracy and loss on the config's evaluation split. Classes are matched by name."""
+        """result.json's figures, on the config's evaluation split. Classes are matched by name."""
         validate(config)
         geometry = self._geometry
         settings = dataclasses.replace(
@@ -106,10 +107,17 @@ class Classifier:
         evaluator, weights = self._on_devices
         split = dataclasses.replace(split, labels=labels)
         scores = evaluator.score(weights, split, self._blueprint.task)
-        return {**scores.metrics, "evaluation_examples": scores.count}
+        calibration, named = self._blueprint.task.calibration, config.task.positive_class
+        positive = calibration.positive if calibration else None
+        if named in self.classes and len(self.classes) == 2 and labels.ndim == 1:
+            positive = self.classes.index(named)
+        found = quality.assess(
+            scores, self.classes, split.record_numbers, split.attributes, positive
+        )
+        return {**scores.metrics, **found, "evaluation_examples": scores.count}
 
     def _as_our_labels(self, split: Split, names: tuple[str, ...], unnamed: int) -> np.ndarray:
-        if tasks.for_labels(split.labels) != self._blueprint.task:
+        if tasks.for_labels(split.labels).name != self._blueprint.task.name:
             raise UserError(
                 "Of the model and the data, only one has several labels for an image. Give "
                 "data.label_column and data.label_separator as they were in training."

@@ -22,6 +22,7 @@ FOLDER = "release"
 # The first is of the release as a whole, and is stored in the statement and in the weights.
 FORMAT_VERSION, _MODEL_VERSION = 2, 1
 WEIGHTS, MODEL, STATEMENT, PROSE = "model.safetensors", "model.json", "privacy.json", "privacy.md"
+README = "README.md"
 # Digests of the public images that the weights, or their parent's, learned without noise.
 PUBLIC_IMAGES = "public_images.digests"
 # privacy.md shows the first of these, and the second is of privacy.md.
@@ -32,6 +33,7 @@ def write(
     folder: Path,
     weights: dict[str, np.ndarray],
     model: dict[str, Any],
+    readme: str,
     facts: Facts,
     public_images: np.ndarray,
 ) -> Statement:
@@ -42,6 +44,7 @@ def write(
     )
     files.write_atomically(folder / WEIGHTS, content)
     files.write_json(folder / MODEL, model, _MODEL_VERSION)
+    files.write_atomically(folder / README, readme)
     digests = public_images.tobytes()
     if digests:
         files.write_atomically(folder / PUBLIC_IMAGES, digests)
@@ -49,6 +52,7 @@ def write(
         **facts,
         "weights_sha256": _sha256(content),
         "model_sha256": files.json_sha256(model),
+        "readme_sha256": _sha256(readme.encode()),
         "public_images_sha256": _sha256(digests) if digests else None,
     }
     return write_statement(folder, statement)
@@ -114,12 +118,12 @@ class Release:
         self._require_match(PUBLIC_IMAGES)
         return np.fromfile(self.folder / PUBLIC_IMAGES, "S16")
 
-    def prose(self) -> str:
-        """The text of privacy.md, with plain line ends whatever a transfer made of them."""
+    def prose(self, name: str = PROSE) -> str:
+        """The text of a Markdown file, with plain line ends whatever a transfer made of them."""
         try:
-            return (self.folder / PROSE).read_text(encoding="utf-8")
+            return (self.folder / name).read_text(encoding="utf-8")
         except (OSError, UnicodeError) as error:
-            raise UserError(f"Cannot read {self.folder / PROSE}: {error}") from None
+            raise UserError(f"Cannot read {self.folder / name}: {error}") from None
 
     def hashes(self) -> dict[str, Any]:
         """What the statement says of each other file. Format 1 has only that of the weights."""
@@ -127,6 +131,8 @@ class Release:
         found: dict[str, Any] = {WEIGHTS: stated.get("weights_sha256")}
         if self.version > 1:
             found |= {MODEL: stated.get("model_sha256"), PROSE: stated.get("prose_sha256")}
+        if "readme_sha256" in stated:
+            found[README] = stated["readme_sha256"]
         if stated.get("public_images_sha256") is not None:
             found[PUBLIC_IMAGES] = stated["public_images_sha256"]
         return found
@@ -136,8 +142,10 @@ class Release:
         try:
             if name == MODEL:
                 found = files.json_sha256(files.read_json(path, _MODEL_VERSION))
+            elif name in (PROSE, README):
+                found = _sha256(self.prose(name).encode())
             else:
-                found = _sha256(self.prose().encode()) if name == PROSE else files.sha256(path)
+                found = files.sha256(path)
         except OSError as error:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from None
         return bool(found == self.hashes()[name])

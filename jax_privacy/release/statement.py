@@ -73,6 +73,7 @@ class Statement(Facts):
     weights_sha256: str
     # Format 1 lacks these.
     model_sha256: NotRequired[str]
+    readme_sha256: NotRequired[str]
     public_images_sha256: NotRequired[str | None]
     statement_sha256: NotRequired[str]
     prose_sha256: NotRequired[str]

@@ -38,7 +38,7 @@ def require_safe(folder: SharedFolder, setup: Setup, plan: Plan) -> None:
 def _feels_padding(setup: Setup, plan: Plan) -> bool:
     """Whether a record's gradient depends on the image in a slot that has no share."""
     recipe = setup.recipe(plan)
-    record = Batch(*(each[0, :2] for each in made_up.records(recipe, 1)))
+    record = Batch(*(each[0, :2] for each in made_up.records(recipe, 1)[:4]))
     record.shares[:] = 1, 0
     blank = record._replace(inputs=np.stack([record.inputs[0], 0 * record.inputs[1]]))
     layout, weights = Layout(1, 1, "xla"), made_up.state(recipe).last

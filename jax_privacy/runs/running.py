@@ -1,5 +1,6 @@
 """Training from a config: starting or resuming a run in its folder, and finishing it."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 from os import PathLike
@@ -12,7 +13,9 @@ from jax_privacy import console
 from jax_privacy.config import identity
 from jax_privacy.data import dataset
 from jax_privacy.errors import UserError
+from jax_privacy.models.networks.custom import Custom
 from jax_privacy.privacy.plan import Plan, PlanJson
+from jax_privacy.privacy.secret import Secret
 from jax_privacy.release import statement
 from jax_privacy.runs import format_1, publishing, sameness
 from jax_privacy.runs.assembly import estimates, from_config, planning
@@ -23,8 +26,10 @@ from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runs.folder.shared import SharedFolder
 from jax_privacy.runs.loop import Cadence, Loop
 from jax_privacy.runtime import devices, hosts
-from jax_privacy.training.evaluation import Scorer
+from jax_privacy.tasks.calibration import Aims, Calibration
+from jax_privacy.training.evaluation import Evaluator, Scorer
 from jax_privacy.training.layout import memory, path_timing
+from jax_privacy.training.measuring import classes
 from jax_privacy.training.recipe import Recipe
 from jax_privacy.training.trainer import Trainer
 from jax_privacy.training.updater import Updater
@@ -132,11 +137,27 @@ def _train(
 
     history, scorer = history or History(), Scorer(setup.evaluation_split)
     cadence = Cadence(training.eval_every, training.checkpoint_every, training.checkpoint_minutes)
-    with Trainer(updater, setup.records(), secret, start) as trainer:
+    aims = setup.aims(plan, secret)
+    with Trainer(updater, setup.records(aims.class_weights), secret, start) as trainer:
         del start, updater  # The trainer has its own copy, and may have to replace the updater.
         memory.release_unused()
         Loop(trainer, folder, history, cadence, scorer.figures, setup.data.public, resumed).run()
-    return publishing.Trained(plan, trainer.state, history, scorer.released(trainer))
+
+    task = setup.blueprint.task
+    if planning.calibrates(config):
+        calibration = folder.calibration(lambda: _calibration(setup, trainer, aims, secret))
+        task = dataclasses.replace(task, calibration=calibration)
+    return publishing.Trained(plan, trainer.state, task, history, scorer.calibrated(trainer, task))
+
+
+def _calibration(setup: Setup, trainer: Trainer, aims: Aims, secret: Secret) -> Calibration:
+    evaluator, blueprint = Evaluator.of_updater(trainer.updater), setup.blueprint
+    if isinstance(blueprint.architecture, Custom):
+        # A user's model might mix the images of a batch, and one record then move others' scores.
+        evaluator.batch_size = 1
+    calibrator, split = blueprint.task.calibrator(len(blueprint.classes), aims), setup.train_split
+    evidence = evaluator.summaries(trainer.state.released, split, calibrator.evidence)
+    return classes.calibration(calibrator, evidence, split, trainer.updater.recipe.plan, secret)
 
 
 def _record(setup: Setup, plan: Plan, begun: RunRecord | None) -> RunRecord:

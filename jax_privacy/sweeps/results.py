@@ -33,6 +33,9 @@ class RowResult:
     planned: int
     failed: int
     remarks: list[str]
+    # Medians over the runs that have them.
+    balanced_accuracy: float | None
+    auc: float | None
 
     @property
     def median(self) -> float | None:
@@ -121,6 +124,12 @@ def read(folder: Path) -> SweepResult:
         names = row["runs"]
         scores = [finished[name]["accuracy"] for name in names if name in finished]
         guarantees = [Guarantee.from_json(runs[name]["plan"]) for name in names]
+
+        def median(metric: str, factor: float) -> float | None:
+            found: list[Any] = [finished[name].get(metric) for name in names if name in finished]
+            known = [each for each in found if each is not None]
+            return factor * statistics.median(known) if known else None
+
         return RowResult(
             label=row["label"],
             guarantee=max(guarantees, key=lambda each: each.epsilon),
@@ -129,6 +138,8 @@ def read(folder: Path) -> SweepResult:
             planned=len(names),
             failed=sum(failure_mark(homes / name).exists() for name in {*names} - {*finished}),
             remarks=runs[names[0]]["remarks"] + ["not evaluated"] * (None in scores),
+            balanced_accuracy=median("balanced_accuracy", 100),
+            auc=median("auc", 1),
         )
 
     rows = [outcome(row) for row in index["rows"]]

@@ -11,7 +11,18 @@ from jax_privacy.privacy.accounting import round_up
 from jax_privacy.sweeps import plot, results
 from jax_privacy.sweeps.results import RowResult, SweepResult
 
-_HEADER = ["Setting", "ε of one run", "δ", "Accountant", "Median %", "Range", "Runs", "Published %"]
+_HEADER = [
+    "Setting",
+    "ε of one run",
+    "δ",
+    "Accountant",
+    "Median %",
+    "Range",
+    "Runs",
+    "Published %",
+    "Balanced %",
+    "AUC",
+]
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"$\sim$", "^": r"\^{}", "<": "$<$", ">": "$>$", "|": "$|$"},
@@ -44,7 +55,9 @@ def _cells(row: RowResult) -> list[str]:
             f"{min(row.accuracies):.2f} to {max(row.accuracies):.2f}",
         )
     privacy = [round_up(guarantee.epsilon), str(guarantee.delta), guarantee.accountant]
-    return [row.label, *privacy, median, spread, _status(row), row.published]
+    balanced = "" if row.balanced_accuracy is None else f"{row.balanced_accuracy:.2f}"
+    auc = "" if row.auc is None else f"{row.auc:.3f}"
+    return [row.label, *privacy, median, spread, _status(row), row.published, balanced, auc]
 
 
 def _footnotes(found: SweepResult) -> list[str]:
@@ -66,9 +79,10 @@ def _csv(found: SweepResult) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     names = "setting epsilon delta accountant median min max runs status published"
+    names += " balanced_accuracy auc"
     writer.writerow(names.split())
     for row in found.rows:
-        _, epsilon, delta, accountant, median, _, status, published = _cells(row)
+        _, epsilon, delta, accountant, median, _, status, *rest = _cells(row)
         figures = ["", "", ""]
         if row.accuracies:
             figures = [median, *(f"{pick(row.accuracies):.2f}" for pick in (min, max))]
@@ -77,7 +91,7 @@ def _csv(found: SweepResult) -> str:
         epsilon = epsilon if math.isfinite(row.guarantee.epsilon) else "inf"
         label = files.csv_text(row.label)
         writer.writerow(
-            [label, epsilon, delta, accountant, *figures, len(row.accuracies), status, published]
+            [label, epsilon, delta, accountant, *figures, len(row.accuracies), status, *rest]
         )
     return text.getvalue()
 
@@ -92,7 +106,7 @@ def _latex(found: SweepResult) -> str:
     lines = [
         r"\begin{table}",
         r"\centering",
-        r"\begin{tabular}{lrrlrrlr}",
+        r"\begin{tabular}{lrrlrrlrrr}",
         r"\hline",
         line(_HEADER),
         r"\hline",

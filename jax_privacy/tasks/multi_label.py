@@ -10,11 +10,12 @@ import numpy as np
 import optax
 import scipy.special
 
-from jax_privacy.tasks.task import Metrics, Prediction, Scores, finite_or_none
+from jax_privacy.tasks.calibration import Aims, Calibrator, Histograms
+from jax_privacy.tasks.task import Metrics, Prediction, Scores, Task, finite_or_none
 
 
 @dataclasses.dataclass(frozen=True)
-class MultiLabel:
+class MultiLabel(Task):
     """A yes or no for each class, averaged over the classes. What is unknown adds no loss."""
 
     name: ClassVar[str] = "multi_label"
@@ -27,15 +28,17 @@ class MultiLabel:
         return jnp.where(targets >= 0, each, 0).mean(axis=1)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return np.asarray(scipy.special.expit(logits.astype(np.float64)))
+        return np.asarray(scipy.special.expit(self.calibrated(logits.astype(np.float64))))
+
+    def traceable_probabilities(self, logits: jax.Array) -> jax.Array:
+        return jax.nn.sigmoid(self.calibrated(logits))
 
     def predictions(self, probabilities: np.ndarray, classes: Sequence[str]) -> list[Prediction]:
+        said = probabilities > self.thresholds(len(classes))
+        confidences = np.where(said, probabilities, 1 - probabilities).min(axis=1)
         return [
-            Prediction(
-                [classes[k] for k in np.flatnonzero(row > 0.5).tolist()],
-                np.maximum(row, 1 - row).min(),
-            )
-            for row in probabilities
+            Prediction([classes[k] for k in np.flatnonzero(row).tolist()], confidence)
+            for row, confidence in zip(said, confidences, strict=True)
         ]
 
     def outcomes(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -43,15 +46,20 @@ class MultiLabel:
 
     def scores(self, outcomes: np.ndarray, labels: np.ndarray) -> Scores:
         """Accuracy is the share of the known answers that are right."""
-        is_known, predicted = labels >= 0, (outcomes > 0).astype(np.int32)
+        probabilities, is_known = self.probabilities(outcomes), labels >= 0
+        predicted = (probabilities > self.thresholds(labels.shape[1])).astype(np.int32)
+        logits = self.calibrated(outcomes.astype(np.float64))
         with np.errstate(invalid="ignore"):
-            losses = np.logaddexp(0, np.where(labels == 1, -outcomes, outcomes), dtype=np.float64)
+            losses = np.logaddexp(0, np.where(labels == 1, -logits, logits))
         metrics = Metrics(
             accuracy=float((predicted == labels).sum() / max(is_known.sum(), 1)),
             accuracy_top5=None,
             loss=finite_or_none(np.where(is_known, losses, 0).mean()),
         )
-        return Scores(metrics, labels, predicted)
+        return Scores(metrics, labels, predicted, probabilities)
+
+    def calibrator(self, classes: int, aims: Aims) -> Calibrator:
+        return Histograms(classes, aims, is_binary=False)
 
 
 MULTI_LABEL = MultiLabel()

@@ -83,13 +83,22 @@ class Evaluator:
                 yield positions, found.reshape(rows, *found.shape[2:])[: len(positions)]
 
     def score(self, weights: Weights, split: Split, task: Task) -> Scores:
-        one = task.outcomes(np.zeros((1, *self.model.output_shape)), split.labels[:1])
-        outcomes = np.zeros((len(split), one.shape[1]), np.float32)
+        return task.scores(self.summaries(weights, split, task.outcomes), split.labels)
+
+    def summaries(
+        self,
+        weights: Weights,
+        split: Split,
+        summary: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    ) -> np.ndarray:
+        """On every host, the row that `summary` makes of each image's logits and label."""
+        one = summary(np.zeros((1, *self.model.output_shape)), split.labels[:1])
+        rows = np.zeros((len(split), one.shape[1]), np.float32)
         for positions, logits in self.outputs(weights, split.read, len(split)):
             if len(positions):
-                outcomes[positions] = task.outcomes(logits, split.labels[positions])
+                rows[positions] = summary(logits, split.labels[positions])
         # Each host has filled in its own rows, and left the others at zero.
-        return task.scores(hosts.gather(outcomes).sum(axis=0), split.labels)
+        return np.asarray(hosts.gather(rows).sum(axis=0))
 
     @functools.cached_property
     def forward(self) -> Any:
@@ -123,8 +132,16 @@ class Scorer:
             self._latest = trainer.step, self._score(trainer, trainer.state.released)
         return self._latest[1]
 
-    def _score(self, trainer: Trainer, weights: Weights) -> Scores:
+    def calibrated(self, trainer: Trainer, task: Task) -> Scores | None:
+        """The released weights' scores, by a task that may have gained a calibration."""
+        if self.split is None or task.calibration is None:
+            return self.released(trainer)
+        return self._score(trainer, trainer.state.released, task)
+
+    def _score(self, trainer: Trainer, weights: Weights, task: Task | None = None) -> Scores:
         assert self.split is not None
         if self._evaluator is None or self._evaluator[0] is not trainer.updater:
             self._evaluator = trainer.updater, Evaluator.of_updater(trainer.updater)
-        return self._evaluator[1].score(weights, self.split, trainer.updater.recipe.objective.task)
+        return self._evaluator[1].score(
+            weights, self.split, task or trainer.updater.recipe.objective.task
+        )

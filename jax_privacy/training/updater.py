@@ -46,7 +46,8 @@ def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch
     if (clip_norm := recipe.plan.clip_norm) is not None:
         gradients = jax.vmap(lambda each: recipe.clipping_rule(each, clip_norm))(gradients)
     present = batch.shares[:, 0] > 0
-    clipped, norms = clipped_sum(gradients, present, clip_norm)
+    weights = present if batch.weights is None else present * batch.weights
+    clipped, norms = clipped_sum(gradients, weights, clip_norm)
     # 4. These are summed in float32, over as many steps as it takes.
     return jax.tree.map(jnp.add, total, Total(clipped, _tally(recipe, present, losses, norms)))
 

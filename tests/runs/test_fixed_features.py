@@ -12,8 +12,8 @@ from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs import running
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runs.folder.run_folder import RunFolder
-from jax_privacy.training import feature_statistics
 from jax_privacy.training.features import FeatureCache
+from jax_privacy.training.measuring import feature_statistics
 from tests import helpers, toys
 from tests.helpers import tiny_config
 

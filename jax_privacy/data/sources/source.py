@@ -33,6 +33,8 @@ class Part:
     images: Images
     labels: np.ndarray
     groups: np.ndarray | None = None
+    # Each image's cell in each column of data.report_by.
+    attributes: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -25,13 +25,15 @@ _START = initializers.normal(0.02)
 @dataclasses.dataclass(frozen=True)
 class DinoV2(BuiltIn):
     name = "dinov2"
-    head_settings = ("normalise_features",)
+    head_settings = ("normalise_features", "feature_statistics")
+    statistics_kinds = ("mean", "whiten")
     hub_models = "DINOv2 small, base and large"
     statistics = IMAGENET_STATISTICS
 
     depth: int
     width: int
     normalise_features: bool = False
+    feature_statistics: str = "none"
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         count, height, width, channels = images.shape
@@ -51,7 +53,7 @@ class DinoV2(BuiltIn):
 
     def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
         return layers.fine_tuning_head(
-            features, "dinov2/head", mode, classes, self.normalise_features
+            features, "dinov2/head", mode, classes, self.normalise_features, self.feature_statistics
         )
 
     def require_input(self, shape: tuple[int, ...]) -> None:

@@ -20,12 +20,14 @@ _BATCH_NORM_EPSILON = 1e-5
 @dataclasses.dataclass(frozen=True)
 class ResNet(BuiltIn):
     name = "resnet"
-    head_settings = ("normalise_features",)
+    head_settings = ("normalise_features", "feature_statistics")
+    statistics_kinds = ("mean", "whiten")
     hub_models = "timm's resnet18 and resnet50"
     statistics = IMAGENET_STATISTICS
 
     depth: int
     normalise_features: bool = False
+    feature_statistics: str = "none"
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         x = jax.nn.relu(_conv(images, "conv1", mode, 64, 7, stride=2))
@@ -38,7 +40,7 @@ class ResNet(BuiltIn):
 
     def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
         return layers.fine_tuning_head(
-            features, "resnet/fc", mode, classes, self.normalise_features
+            features, "resnet/fc", mode, classes, self.normalise_features, self.feature_statistics
         )
 
     @classmethod

@@ -13,8 +13,7 @@ from jax_privacy.models.kernels import reference
 from jax_privacy.models.model import Mode
 from jax_privacy.models.networks import scattering
 
-# These weights are measured privately before training, and are never trained.
-STATISTICS = "scattering/statistics"
+STATISTICS = f"scattering{layers.MEASURED}"
 # Fixed factors that bring each order's coefficients to about 1, for images with a deviation of 1.
 _ORDER_SCALES = (1, 10, 50)
 
@@ -23,6 +22,7 @@ _ORDER_SCALES = (1, 10, 50)
 class ScatteringNet(BuiltIn):
     name = "scattering"
     head_settings = ("classifier", "feature_statistics")
+    statistics_kinds = ("mean", "channel")
     features_have_weights = False
 
     classifier: str

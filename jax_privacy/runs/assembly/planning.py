@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import dp_accounting
 from ml_collections import ConfigDict
 
 from jax_privacy import console
@@ -17,10 +18,20 @@ from jax_privacy.privacy import statistics
 from jax_privacy.privacy.accounting import NOISE_RANGE, Event
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
+from jax_privacy.release.contents import Release
 from jax_privacy.runs.assembly.lineage import Lineage
-from jax_privacy.training import feature_statistics
+from jax_privacy.training.measuring import feature_statistics
 
 _FEW_RECORDS = 10
+# Of the budget, with privacy.statistics_noise_multiplier=0.
+_SHARES = {
+    statistics.MEANS: 0.07,
+    statistics.COVARIANCE: 0.1,
+    statistics.CLASS_COUNTS: 0.01,
+    statistics.CALIBRATION: 0.07,
+}
+# A threshold rests on the few positive records below it, and so needs less noise.
+_SHARE_FOR_A_THRESHOLD = 0.2
 
 
 def with_data(config: ConfigDict, data: Mapping[str, Any] | None) -> ConfigDict:
@@ -112,19 +123,46 @@ def _saving_with_pld(plan: Plan, config: ConfigDict) -> str:
 
 
 def takes_statistics(config: ConfigDict) -> bool:
-    """Whether features are measured before training. Pretrained weights hold their own measures."""
+    """Whether features are measured before training. One of our releases has its own measures."""
     model = config.model
-    if model.function or model.weights or model.feature_statistics == "none":
+    if model.function or model.feature_statistics == "none":
         return False
-    return "feature_statistics" in NETWORKS[model.name].settings()
+    if model.weights:
+        return Release.at(model.weights) is None
+    return bool(NETWORKS[model.name].statistics_kinds)
+
+
+def calibrates(config: ConfigDict) -> bool:
+    return bool(config.task.balance or config.task.sensitivity)
 
 
 def _own_statistics(config: ConfigDict) -> tuple[Event, ...]:
-    if not takes_statistics(config):
-        return ()
-    noise = config.privacy.statistics_noise_multiplier if config.privacy.mode == "private" else 0.0
-    count = feature_statistics.SUMS[config.model.feature_statistics]
-    return (statistics.event(noise, count),)
+    kind = config.model.feature_statistics if takes_statistics(config) else None
+    counts = {
+        statistics.MEANS: feature_statistics.SUMS[kind] if kind else 0,
+        statistics.COVARIANCE: int(kind == "whiten"),
+        statistics.CLASS_COUNTS: int(config.task.balance),
+        statistics.CALIBRATION: int(calibrates(config)),
+    }
+    shares = _SHARES | (
+        {statistics.CALIBRATION: _SHARE_FOR_A_THRESHOLD} if config.task.sensitivity else {}
+    )
+    return tuple(
+        statistics.event(_noise_of_statistic(config, shares[name] / count), count, name)
+        for name, count in counts.items()
+        if count
+    )
+
+
+def _noise_of_statistic(config: ConfigDict, share: float) -> float:
+    privacy = config.privacy
+    if privacy.mode != "private":
+        return 0.0
+    if privacy.statistics_noise_multiplier:
+        return float(privacy.statistics_noise_multiplier)
+    # Gaussian mechanisms compose by adding their 1/σ², so that is what a share is a share of.
+    whole = dp_accounting.get_sigma_gaussian(privacy.epsilon, privacy.delta)
+    return float(f"{whole / share**0.5:.4g}")
 
 
 def _scaled_down(reference: Plan, batch_size: int) -> Plan:

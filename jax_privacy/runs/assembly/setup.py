@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import files, tasks
@@ -15,10 +16,10 @@ from jax_privacy.data.dataset import Dataset, Loader
 from jax_privacy.data.records import Records
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split
-from jax_privacy.errors import UserError
-from jax_privacy.models.architecture import Arrays
+from jax_privacy.errors import UserError, listing
+from jax_privacy.models import layers
+from jax_privacy.models.architecture import Arrays, BuiltIn
 from jax_privacy.models.model import Model
-from jax_privacy.models.networks.scattering_nets import STATISTICS
 from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
@@ -31,7 +32,8 @@ from jax_privacy.runs.assembly import (
     starting_weights,
 )
 from jax_privacy.runs.assembly.lineage import Lineage
-from jax_privacy.training import feature_statistics
+from jax_privacy.tasks.calibration import Aims
+from jax_privacy.training.measuring import classes, feature_statistics
 from jax_privacy.training.objective import Objective
 from jax_privacy.training.recipe import Recipe
 
@@ -92,14 +94,15 @@ class Setup:
     def pipeline(self) -> pipelines.Pipeline:
         blueprint, model = self.blueprint, self.model
         views = from_config.augmentation(self.config, blueprint.preprocessing)
+        self._require_known_statistics()
         # Several hosts may share no disk for the features.
         folder = self.features_folder if jax.process_count() == 1 else None
         if folder and pipelines.features_are_fixed(blueprint, views, self._trainable, model):
             return pipelines.HeadOnFeatures.of(blueprint, views, self._whole_start(), folder)
         if planning.takes_statistics(self.config):
             raise UserError(
-                "model.feature_statistics needs cached features: one host, no augment.crop_padding "
-                "and no data.loaded_size. Change those, or set it to none."
+                "model.feature_statistics needs cached features: one host, a fixed backbone, no "
+                "augment.crop_padding and no data.loaded_size. Change those, or set it to none."
             )
         return pipelines.EndToEnd(model, views)
 
@@ -116,8 +119,36 @@ class Setup:
         """For a run that began without merging copies. Call it before any record is made."""
         self.data = dataclasses.replace(self.data, train=self.data.listed, merges_copies=False)
 
-    def records(self) -> Records:
-        return Records(self.train_split, self.config.data.images_per_group)
+    def records(self, class_weights: np.ndarray | None = None) -> Records:
+        split, weights = self.train_split, None
+        if class_weights is not None:
+            weights = classes.image_weights(split.labels, class_weights)
+        return Records(split, self.config.data.images_per_group, weights)
+
+    def aims(self, plan: Plan, secret: Secret) -> Aims:
+        """The `task` settings, with the class weights that they call for measured."""
+        task, weights = self.config.task, None
+        if task.balance:
+            weights = classes.class_weights(self.data.train, len(self.data.classes), plan, secret)
+        return Aims(weights, task.sensitivity, self.positive_class)
+
+    @functools.cached_property
+    def positive_class(self) -> int | None:
+        names, task = self.data.classes, self.config.task
+        is_single = self.data.train.labels.ndim == 1
+        if task.sensitivity and is_single and len(names) > 2:
+            raise UserError(
+                f"task.sensitivity is set, but there are {len(names):,} classes. A threshold needs "
+                "two, or several labels. Set it to 0, or merge the other classes into one."
+            )
+        if task.positive_class and not (
+            is_single and len(names) == 2 and task.positive_class in names
+        ):
+            raise UserError(
+                f"task.positive_class is {task.positive_class!r}. It must be one of exactly two "
+                f"classes, which here are:{listing(names)}"
+            )
+        return names.index(task.positive_class) if task.positive_class else None
 
     def solve(self) -> Plan:
         return planning.solved_plan(self.config, len(self._image_records), self.lineage)
@@ -148,13 +179,17 @@ class Setup:
         training, pipeline = self.config.training, self.pipeline
         if self.pretrained:
             self._whole_start()  # Refuses weights that do not fit, before anything is compiled.
+        _ = self.positive_class  # Likewise for settings that the classes rule out.
+        record = pipeline.record(self._image_records.shapes)
+        if self.config.task.balance:
+            record = record._replace(weights=jax.ShapeDtypeStruct((), np.float32))
         return Recipe(
             plan,
             Objective(pipeline.model, pipeline.views, training.precision, self.blueprint.task),
             from_config.transformation(self.config, plan),
             training.ema_decay,
             self._trainable,
-            pipeline.record(self._image_records.shapes),
+            record,
         )
 
     def initial_weights(self, plan: Plan, secret: Secret) -> Arrays:
@@ -164,6 +199,15 @@ class Setup:
             kind = self.config.model.feature_statistics
             weights |= feature_statistics.measure(kind, self.records(), plan, secret)
         return {name: weights[name] for name in self.pipeline.model.shapes}
+
+    def _require_known_statistics(self) -> None:
+        kind, architecture = self.config.model.feature_statistics, self.blueprint.architecture
+        known = architecture.statistics_kinds if isinstance(architecture, BuiltIn) else ()
+        if planning.takes_statistics(self.config) and kind not in known:
+            raise UserError(
+                f"model.feature_statistics is {kind!r}, but {architecture.name} takes only "
+                f"{', '.join(['none', *known])}."
+            )
 
     def _whole_start(self) -> Arrays:
         if self.pretrained is None:
@@ -178,4 +222,4 @@ class Setup:
     @functools.cached_property
     def _trainable(self) -> frozenset[str]:
         names = from_config.trainable_names(self.config.model.trainable, self.model)
-        return frozenset(name for name in names if not name.startswith(STATISTICS))
+        return frozenset(name for name in names if layers.MEASURED not in name)

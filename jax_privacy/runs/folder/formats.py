@@ -4,10 +4,12 @@ from typing import Any, NotRequired, TypedDict
 
 from jax_privacy.privacy.plan import PlanJson
 from jax_privacy.tasks import Metrics
+from jax_privacy.tasks.quality import Quality
 
 RECORD_VERSION = 2
 RESULT_VERSION = 1
 CONFIG_VERSION = 1
+CALIBRATION_VERSION = 1
 
 
 class Identity(TypedDict):
@@ -30,8 +32,11 @@ class RunRecord(Identity):
     merges_copies: NotRequired[bool]
 
 
-class Result(Metrics, PlanJson):
-    """result.json. Plain metrics are the released weights'; `_last` ones, the last update's."""
+class Result(Metrics, Quality, PlanJson):
+    """result.json. Plain metrics are the released weights'; `_last` ones, the last update's.
+
+    One that was written by version 0.1.0 lacks the keys of `Quality`.
+    """
 
     format_version: int
     accuracy_last: float | None

@@ -130,6 +130,13 @@ class RunFolder:
             )
         return Secret(file.read_bytes())
 
+    def calibration(self) -> dict[str, Any] | None:
+        found = _read(self._calibration, formats.CALIBRATION_VERSION)
+        return None if found is None else dict(found["calibration"])
+
+    def keep_calibration(self, fields: dict[str, Any]) -> None:
+        files.write_json(self._calibration, {"calibration": fields}, formats.CALIBRATION_VERSION)
+
     def metrics_writer(self) -> MetricsWriter:
         diagnostics = self.private / "diagnostics.jsonl"
         return MetricsWriter(self.path / "metrics.jsonl", self.path / "tensorboard", diagnostics)
@@ -154,6 +161,10 @@ class RunFolder:
     @property
     def _secret(self) -> Path:
         return self.private / "secret"
+
+    @property
+    def _calibration(self) -> Path:
+        return self.private / "calibration.json"
 
     @property
     def _config(self) -> Path:

@@ -13,6 +13,7 @@ from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import first_copy
+from jax_privacy.tasks.calibration import Calibration
 from jax_privacy.training.recipe import State
 
 
@@ -76,6 +77,14 @@ class SharedFolder:
             self._metrics.publish(history.rows)
 
         hosts.from_leader(write)
+
+    def calibration(self, measure: Callable[[], Calibration]) -> Calibration:
+        """Measured once only: after a crash, other rounding must not meet the same noise."""
+        kept = hosts.from_leader(self._folder.calibration)
+        fields = kept or dataclasses.asdict(measure())
+        if not kept:
+            hosts.from_leader(lambda: self._folder.keep_calibration(fields))
+        return Calibration.from_json(fields)
 
     def release(self, publish: Callable[[RunFolder], Result]) -> Result:
         return hosts.from_leader(lambda: publish(self._folder))

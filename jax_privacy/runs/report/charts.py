@@ -2,12 +2,18 @@
 
 import io
 import re
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from markupsafe import Markup
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+
+from jax_privacy.tasks.answers import Answers
 
 _STYLE: Any = {
     "axes.spines.top": False,
@@ -20,6 +26,8 @@ _STYLE: Any = {
     "font.sans-serif": ["DejaVu Sans"],
     "text.parse_math": False,
 }
+# There are only so many colours to tell curves by.
+_MOST_CURVES = 10
 
 
 def learning_curve(rows: list[dict[str, Any]], metric: str, title: str, factor: float = 1) -> str:
@@ -43,9 +51,63 @@ def learning_curve(rows: list[dict[str, Any]], metric: str, title: str, factor: 
         return _inline(figure, f"{title}, by update")
 
 
+def roc(answers: Answers, classes: Sequence[str]) -> list[Markup]:
+    """No chart, or one with a curve for each of the first classes."""
+    from sklearn import metrics
+
+    rankings = [each for each in answers.rankings() if answers.positive in (None, each[0])]
+    if not rankings:
+        return []
+    with matplotlib.rc_context(_STYLE):
+        figure, axes = _square("ROC curve", "1 − specificity", "sensitivity")
+        for _, _, is_true, chances in rankings[:_MOST_CURVES]:
+            axes.plot(*metrics.roc_curve(is_true, chances)[:2], linewidth=1.3)
+        _name_curves(axes, [classes[number] for number, *_ in rankings])
+        return [_inline(figure, "ROC curve")]
+
+
+def calibration(answers: Answers, classes: Sequence[str]) -> list[Markup]:
+    from sklearn.calibration import calibration_curve
+
+    if not (forecasts := answers.forecasts()):
+        return []
+    with matplotlib.rc_context(_STYLE):
+        figure, axes = _square("Calibration", "probability given", "share that were so")
+        for _, is_true, chances in forecasts[:_MOST_CURVES]:
+            bins = int(np.clip(len(chances) // 40, 2, 10))
+            seen, given = calibration_curve(
+                is_true, chances, pos_label=True, n_bins=bins, strategy="quantile"
+            )
+            axes.plot(given, seen, "o-", markersize=3, linewidth=1.3)
+        names = ["the likeliest class" if answers.positive is None else classes[answers.positive]]
+        if answers.labels.ndim > 1:
+            names = [
+                x for number, x in enumerate(classes) if (answers.labels[:, number] >= 0).any()
+            ]
+        _name_curves(axes, names)
+        return [_inline(figure, "Calibration curve")]
+
+
+def _square(title: str, across: str, up: str) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(4.5, 3.9))
+    axes = figure.add_axes((0.14, 0.13, 0.83, 0.79))
+    axes.axline((0, 0), (1, 1), color="grey", linestyle=":", linewidth=1)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel=across, ylabel=up)
+    axes.set_title(title, loc="left", fontsize="medium", fontweight="bold")
+    return figure, axes
+
+
+def _name_curves(axes: Axes, names: Sequence[str]) -> None:
+    shown = ["".join(filter(str.isprintable, name))[:28] for name in names[:_MOST_CURVES]]
+    # The first line is the diagonal.
+    axes.legend(axes.lines[1:], shown, loc="lower right", frameon=False, fontsize="x-small")
+
+
 def _inline(figure: Figure, description: str) -> Markup:
     unsaid = dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    figure.savefig(file := io.StringIO(), format="svg", metadata=unsaid)
+    # The browser draws the text, so it does not matter which letters our font lacks.
+    with warnings.catch_warnings(action="ignore"):
+        figure.savefig(file := io.StringIO(), format="svg", metadata=unsaid)
     opening = re.search(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', svg := file.getvalue())
     assert opening
     start = Markup('<svg {} role="img" aria-label="{}">').format(Markup(opening[1]), description)

@@ -1,20 +1,22 @@
 """Filling in the report's template."""
 
 import collections
-from collections.abc import Sequence
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.release import prose
+from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.release.statement import Statement
 from jax_privacy.runs.report import charts
-from jax_privacy.tasks import Scores
+from jax_privacy.tasks import Scores, quality
+from jax_privacy.tasks.answers import Answers
 
 _MOST_CLASSES_IN_A_MATRIX = 30
 _CONFUSIONS_LISTED = 30
+# Accuracy leads the page unless the commonest class is this many times an even share.
+_UNEVEN = 1.3
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("jax_privacy.runs.report", ""),
     autoescape=True,
@@ -25,49 +27,45 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render(
-    rows: list[dict[str, Any]], scores: Scores | None, classes: Sequence[str], stated: Statement
+    rows: list[dict[str, Any]],
+    scores: Scores | None,
+    figures: quality.Quality,
+    blueprint: Blueprint,
+    stated: Statement,
 ) -> str:
     return _TEMPLATES.get_template("report.html").render(
         stated=stated,
         guarantee=Guarantee.from_json(stated),
         sections=prose.sections(stated),
         scores=scores,
-        **(_measurements(rows, scores, classes) if scores else {}),
+        in_words=quality.in_words,
+        **(_measurements(rows, scores, figures, blueprint) if scores else {}),
     )
 
 
 def _measurements(
-    rows: list[dict[str, Any]], scores: Scores, classes: Sequence[str]
+    rows: list[dict[str, Any]], scores: Scores, figures: quality.Quality, blueprint: Blueprint
 ) -> dict[str, Any]:
-    curves = [
-        charts.learning_curve(rows, "accuracy", "Accuracy, %", factor=100),
-        charts.learning_curve(rows, "loss", "Loss"),
-    ]
-    tables = _by_class if scores.labels.ndim == 1 else _by_label
-    return {"classes": classes, "charts": curves, **tables(scores, classes)}
-
-
-def _by_class(scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
-    is_right = scores.labels == scores.predicted
-    counts = np.bincount(scores.labels, minlength=len(classes))
-    hits = np.bincount(scores.labels[is_right], minlength=len(classes))
-    pairs = collections.Counter(zip(scores.labels.tolist(), scores.predicted.tolist(), strict=True))
+    classes, is_single = blueprint.classes, scores.labels.ndim == 1
+    named = figures["positive_class"]
+    positive = None if named is None else classes.index(named)
+    answers = Answers(scores.labels, scores.predicted, scores.probabilities, len(classes), positive)
+    is_uneven = (figures["commonest_class_accuracy"] or 0) * len(classes) > _UNEVEN
+    pairs: collections.Counter[tuple[int, int]] = collections.Counter()
+    if is_single:
+        pairs.update(zip(scores.labels.tolist(), scores.predicted.tolist(), strict=True))
     mistakes = [(true, said, count) for (true, said), count in pairs.most_common() if true != said]
     return {
-        "per_class": list(zip(classes, counts.tolist(), hits.tolist(), strict=True)),
+        "classes": classes,
+        "is_single": is_single,
+        "is_calibrated": blueprint.task.calibration is not None,
+        "figures": {**figures, **scores.metrics},
+        "headline": ("balanced_accuracy" if is_uneven else "accuracy") if is_single else "auc",
+        "quality_charts": [*charts.roc(answers, classes), *charts.calibration(answers, classes)],
+        "learning_curves": [
+            charts.learning_curve(rows, "accuracy", "Accuracy, %", factor=100),
+            charts.learning_curve(rows, "loss", "Loss"),
+        ],
         "matrix": pairs if len(classes) <= _MOST_CLASSES_IN_A_MATRIX else None,
         "mistakes": mistakes[:_CONFUSIONS_LISTED],
     }
-
-
-def _by_label(scores: Scores, classes: Sequence[str]) -> dict[str, Any]:
-    """For each label: the images that have it and how many were found, then the same without."""
-    columns = [
-        counted.sum(axis=0).tolist()
-        for answer in (1, 0)
-        for counted in (
-            scores.labels == answer,
-            (scores.labels == answer) & (scores.predicted == answer),
-        )
-    ]
-    return {"per_label": list(zip(classes, *columns, strict=True))}

@@ -1,6 +1,7 @@
 """Checking a compiled step against the reference path, in full float32, on made-up records."""
 
 import dataclasses
+import operator
 from typing import NamedTuple
 
 import jax
@@ -71,7 +72,7 @@ def _sum_of_two(updater: Updater, state: State) -> Weights:
     size = updater.layout.per_device_batch_size
     if size == 1:
         pair = made_up.records(updater.recipe, 2)
-        steps = [Batch(*(each[row : row + 1] for each in pair)) for row in range(2)]
+        steps = [jax.tree.map(operator.itemgetter(slice(row, row + 1)), pair) for row in range(2)]
     else:
         steps = [made_up.records(updater.recipe, size)]
         steps[0].shares[2:] = 0  # Padding.
@@ -86,7 +87,8 @@ def _sum_of_two(updater: Updater, state: State) -> Weights:
 def _as_call(step: Batch, layout: Layout) -> Batch:
     """Pads one step with empty ones, to the number that a call takes."""
     empty = layout.steps_per_call - 1
-    return Batch(*(np.stack([each] + [np.zeros_like(each)] * empty) for each in step))
+    call: Batch = jax.tree.map(lambda x: np.stack([x] + [np.zeros_like(x)] * empty), step)
+    return call
 
 
 def _length(*arrays: np.ndarray | float) -> float:

@@ -17,6 +17,7 @@ def records(recipe: Recipe, count: int) -> Batch:
         np.zeros((count, *like.labels.shape), like.labels.dtype),
         np.full((count, slots), 1 / slots, like.shares.dtype),
         np.arange(2 * count, dtype=np.uint32).reshape(count, 2),
+        None if like.weights is None else np.ones(count, np.float32),
     )
 
 

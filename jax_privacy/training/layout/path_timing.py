@@ -173,7 +173,7 @@ class _Autotuner:
         facts = [
             device.device_kind,
             versions,
-            {name: like.shape for name, like in arrays.items()},
+            {name: like.shape for name, like in arrays.items() if like is not None},
             sorted(recipe.trainable),
             recipe.views_per_record,
             recipe.objective.precision,

@@ -20,6 +20,7 @@ class _Example(NamedTuple):
     path: str
     label: int | np.ndarray
     group: str
+    cells: dict[str, str]
 
 
 def read(settings: DataSettings) -> Source:
@@ -57,7 +58,7 @@ def read(settings: DataSettings) -> Source:
                 home = PART_NAMES[cells[settings.split_column].casefold()]
             else:
                 home = part_by_hash(owner or path, settings.holdout)
-            members[home].append(_Example(path, label, owner))
+            members[home].append(_Example(path, label, owner, cells))
     if not members:
         raise UserError(f"No row of {file} can be used:{listing(problems)}")
 
@@ -66,6 +67,7 @@ def read(settings: DataSettings) -> Source:
             EncodedImages.from_files(locator.root, [each.path for each in examples]),
             np.array([each.label for each in examples]),
             np.array([each.group for each in examples], object) if group else None,
+            {x: np.array([each.cells[x] for each in examples], object) for x in settings.report_by},
         )
         for name, examples in members.items()
     }
@@ -105,6 +107,7 @@ def _open(file: Path, settings: DataSettings) -> sheet.Table:
     else:
         sheets = csv_file.sheets(file, settings.encoding)
     required = {
+        **dict.fromkeys(settings.report_by, "data.report_by"),
         settings.path_column: "data.path_column",
         **dict.fromkeys(settings.label_columns, "data.label_column"),
         settings.group_column: "data.group_column",

@@ -18,6 +18,7 @@ _LIKELY = {
     "data.path_column": r"(?<!original)(image|img|file|path|scan)",
     "data.label_column": r"label|class|^dx$|finding|diagnos|target|categor|grade|level",
     "data.group_column": r"patient|subject|person|lesion|case",
+    "data.report_by": r"sex|gender|age|site|hospital|scanner",
     "data.split_column": r"split|set$|fold|partition",
 }
 

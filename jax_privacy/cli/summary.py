@@ -1,0 +1,45 @@
+"""What `train` prints when a run is finished."""
+
+from pathlib import Path
+
+from jax_privacy.privacy.accounting import Guarantee
+from jax_privacy.runs.folder.formats import Result
+from jax_privacy.tasks import quality
+
+
+def of(result: Result, unit: str, workdir: Path) -> str:
+    accuracy = "not measured, since there is no evaluation split"
+    if result["accuracy"] is not None:
+        # With five classes or fewer it is always 100%, which says nothing.
+        top5 = (
+            f"top-5 {result['accuracy_top5']:.2%}, "
+            if result["accuracy_top5"] not in (None, 1)
+            else ""
+        )
+        accuracy = f"{result['accuracy']:.2%} ({top5}last weights {result['accuracy_last']:.2%})"
+    scope = "" if result["epsilon"] is None else f" per {unit}"
+    speed = f"{result['examples_per_second']:,.1f} examples/s"
+    rows = [
+        ("accuracy", accuracy),
+        *_quality(result),
+        ("privacy", f"{Guarantee.from_json(result)}{scope}"),
+        ("time", f"{result['seconds']:,.0f} s in updates, {speed}"),
+        ("model", workdir / "release"),
+        *(("not releasable", reason) for reason in result["not_releasable_because"]),
+    ]
+    return "\n".join(f"{name:<16}{value}" for name, value in rows)
+
+
+def _quality(result: Result) -> list[tuple[str, str]]:
+    if not result.get("intervals"):
+        return []
+    names = {"balanced": "balanced_accuracy", "AUC": "auc"}
+    if result["positive_class"] is not None or result["accuracy_top5"] is None:
+        names |= {name: name for name in ("sensitivity", "specificity")}
+    rows = {row: quality.in_words(result, name) for row, name in names.items()}
+    if result["positive_class"] is not None:
+        rows["sensitivity"] += f" for {result['positive_class']!r}"
+    return [
+        *rows.items(),
+        *[("warning", result["shortcoming"] or "")] * bool(result["shortcoming"]),
+    ]

@@ -1,0 +1,98 @@
+"""A release's README: how a stranger runs the model, with neither JAX nor this package."""
+
+from jax_privacy.data.images.picture import applies_to_eight_bits
+from jax_privacy.models.networks.custom import Custom
+from jax_privacy.release.blueprint import Blueprint
+from jax_privacy.tasks import SINGLE_LABEL
+
+_RESIZING = {
+    "crop": "image = ImageOps.fit(image, SIZE, Image.Resampling.BICUBIC)",
+    "stretch": "image = image.resize(SIZE, Image.Resampling.BICUBIC)",
+    "pad": """scale = min(SIZE[0] / image.width, SIZE[1] / image.height)
+    width, height = (max(round(side * scale), 1) for side in image.size)
+    scaled = image.resize((width, height), Image.Resampling.BICUBIC)
+    image = Image.new(image.mode, SIZE)
+    image.paste(scaled, ((SIZE[0] - width) // 2, (SIZE[1] - height) // 2))""",
+}
+_PAGE = """# An image classifier, trained with jax-privacy-images
+
+`privacy.md` says whether this model may be released, and what its privacy guarantee covers.
+`model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
+
+## With jax-privacy-images
+
+```
+jax-privacy verify FOLDER
+jax-privacy predict --model=FOLDER{config} IMAGES
+jax-privacy export --model=FOLDER{config} --onnx=model.onnx
+```
+
+## With ONNX Runtime
+
+Ask the model's owner for `model.onnx`, which the last command above writes. Its input `images` is
+uint8, of shape (any count, {height}, {width}, {channels}). Its output `probabilities` has a
+column for each class. Normalisation is inside it, but resize exactly as below.
+
+Run `pip install onnxruntime numpy pillow`, save this as `classify.py`, and run
+`python classify.py model.onnx IMAGE...`:
+
+```python
+import json
+import sys
+
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+SIZE = ({width}, {height})
+
+
+def pixels(path):
+    image = Image.open(path)
+    image.draft(None, (2 * max(SIZE),) * 2)
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")){also}:
+        {windowing}
+        image = Image.fromarray(np.rint(values).clip(0, 255).astype(np.uint8))
+    image = image.convert("{mode}")
+    {resizing}
+    return np.asarray(image).reshape({height}, {width}, {channels})
+
+
+session = onnxruntime.InferenceSession(sys.argv[1])
+metadata = session.get_modelmeta().custom_metadata_map
+classes, thresholds = (np.array(json.loads(metadata[key])) for key in ("classes", "thresholds"))
+for path in sys.argv[2:]:
+    probabilities = session.run(None, {{"images": pixels(path)[None]}})[0][0]
+    label = classes[{decision}].tolist()
+    print(json.dumps({{"path": path, "label": label, "probabilities": probabilities.tolist()}}))
+```
+
+`predict` also applies colour profiles, puts white behind transparency, and reads DICOM and 16-bit
+colour. Convert such images to plain eight-bit ones first{window}.
+"""
+
+
+def text(blueprint: Blueprint) -> str:
+    inputs = blueprint.preprocessing
+    (height, width), window = inputs.loaded_size, inputs.window
+    windowing = 'values = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)'
+    if window:
+        scale = 255 / (window[1] - window[0])
+        windowing = f"values = np.asarray(image, np.float32) * {scale} - {window[0] * scale}"
+    is_single = blueprint.task.name == SINGLE_LABEL.name
+    return _PAGE.format(
+        count=len(blueprint.classes),
+        config=" --config=ITS_CONFIG" * isinstance(blueprint.architecture, Custom),
+        height=height,
+        width=width,
+        channels=inputs.channels,
+        mode="L" if inputs.channels == 1 else "RGB",
+        also=' or image.mode in ("L", "RGB")' * applies_to_eight_bits(window),
+        windowing=windowing,
+        resizing=_RESIZING[inputs.fit],
+        decision="np.argmax(probabilities / thresholds)"
+        if is_single
+        else "probabilities > thresholds",
+        window=f", with {window[0]:g} as black and {window[1]:g} as white" if window else "",
+    )

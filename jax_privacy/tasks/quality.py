@@ -1,0 +1,197 @@
+"""How good a model is, in figures that a rare class cannot flatter, with their intervals."""
+
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+import numpy as np
+
+from jax_privacy.tasks import resampling
+from jax_privacy.tasks.answers import Answers, Counts
+from jax_privacy.tasks.calibration import RARE_SHARE
+from jax_privacy.tasks.task import Scores, finite_or_none
+
+_MOST_CLASSES_LISTED = 200
+_MOST_VALUES_LISTED = 20
+_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+
+
+class Figures(TypedDict):
+    """Of two classes, the positive one's. Otherwise the mean over the classes that occur."""
+
+    auc: float | None
+    balanced_accuracy: float | None
+    sensitivity: float | None
+    specificity: float | None
+    precision: float | None
+    calibration_error: float | None
+
+
+class Quality(Figures):
+    # The 95% interval of each figure, and of the accuracy.
+    intervals: dict[str, list[float]]
+    positive_class: str | None
+    # What always giving the commonest answer would score.
+    commonest_class_accuracy: float | None
+    # A sentence, if the model cannot be told from one that does.
+    shortcoming: str | None
+    per_class: dict[str, dict[str, Any]]
+    # For each column of data.report_by and each of its values: the images, figures and intervals.
+    by: dict[str, dict[str, dict[str, Any]]]
+
+
+UNMEASURED = Quality(
+    auc=None,
+    balanced_accuracy=None,
+    sensitivity=None,
+    specificity=None,
+    precision=None,
+    calibration_error=None,
+    intervals={},
+    positive_class=None,
+    commonest_class_accuracy=None,
+    shortcoming=None,
+    per_class={},
+    by={},
+)
+
+
+def assess(
+    scores: Scores,
+    classes: Sequence[str],
+    records: np.ndarray,
+    attributes: Mapping[str, np.ndarray],
+    positive: int | None,
+) -> Quality:
+    """`records` numbers each image's patient. Intervals resample those, and not the images."""
+    if scores.labels.ndim == 1 and len(classes) == 2 and positive is None:
+        positive = int(np.mean(scores.labels == 0) >= RARE_SHARE)
+    answers = Answers(scores.labels, scores.predicted, scores.probabilities, len(classes), positive)
+    counts = counted(answers)
+    figures, intervals = _figures(answers, counts), resampling.intervals(answers, records)
+    baseline = _commonest_class_accuracy(answers)
+    return Quality(
+        auc=figures["auc"],
+        balanced_accuracy=figures["balanced_accuracy"],
+        sensitivity=figures["sensitivity"],
+        specificity=figures["specificity"],
+        precision=figures["precision"],
+        calibration_error=figures["calibration_error"],
+        intervals=intervals,
+        positive_class=None if positive is None else classes[positive],
+        commonest_class_accuracy=baseline,
+        shortcoming=_shortcoming(answers, intervals, baseline),
+        per_class=_per_class(counts, classes) if len(classes) <= _MOST_CLASSES_LISTED else {},
+        by={name: _breakdown(answers, records, cells) for name, cells in attributes.items()},
+    )
+
+
+def in_words(figures: Mapping[str, Any], name: str) -> str:
+    """One figure with its interval."""
+    if figures[name] is None:
+        return "not measured"
+    shown = "{:.3f}" if name == "auc" else "{:.1%}"
+    ends = " to ".join(map(shown.format, figures["intervals"].get(name, ())))
+    return shown.format(figures[name]) + f" ({ends})" * bool(ends)
+
+
+def counted(answers: Answers) -> Counts:
+    """By scikit-learn. `resampling` has a quicker way for many samples at once."""
+    from sklearn import metrics
+
+    labels, predicted, numbers = answers.labels, answers.predicted, np.arange(answers.classes)
+    with warnings.catch_warnings(action="ignore"):  # Of classes that have no images, or no others.
+        if labels.ndim == 1:
+            tables = metrics.multilabel_confusion_matrix(labels, predicted, labels=numbers)
+        else:
+            # An unknown answer is -1, which `labels` leaves out.
+            tables = np.array(
+                [
+                    metrics.confusion_matrix(true, said, labels=[0, 1])
+                    if (true >= 0).any()
+                    else np.zeros((2, 2))
+                    for true, said in zip(labels.T, predicted.T, strict=True)
+                ]
+            )
+    aucs = np.full(answers.classes, np.nan)
+    for number, _, is_true, chances in answers.rankings():
+        aucs[number] = metrics.roc_auc_score(is_true, chances)
+    (true_no, false_yes), (false_no, true_yes) = tables.transpose(1, 2, 0)
+    gaps = resampling.calibration_errors(answers, np.ones((1, len(labels))))[0]
+    return Counts(true_yes, false_yes, false_no, true_no, aucs, gaps)
+
+
+def _figures(answers: Answers, counts: Counts) -> dict[str, float | None]:
+    return {name: finite_or_none(float(x)) for name, x in answers.figures(counts).items()}
+
+
+def _per_class(counts: Counts, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+    rates = counts.rates()
+    return {
+        name: {
+            "images": int(counts.true_yes[number] + counts.false_no[number]),
+            **{rate: finite_or_none(values[number]) for rate, values in rates.items()},
+        }
+        for number, name in enumerate(classes)
+    }
+
+
+def _commonest_class_accuracy(answers: Answers) -> float:
+    labels = answers.labels
+    if labels.ndim == 1:
+        return float(np.bincount(labels).max() / len(labels))
+    commonest = np.maximum((labels == 0).sum(axis=0), (labels == 1).sum(axis=0))
+    return float(commonest.sum() / max((labels >= 0).sum(), 1))
+
+
+def _shortcoming(
+    answers: Answers, intervals: dict[str, list[float]], baseline: float
+) -> str | None:
+    if "balanced_accuracy" not in intervals:
+        return None
+    is_single = answers.labels.ndim == 1
+    habit = "naming the commonest class" if is_single else "giving each label's commonest answer"
+    chance = 1 / len(np.unique(answers.labels)) if is_single else 0.5
+    if chance == 1:
+        return None
+    lowest = intervals["balanced_accuracy"][0]
+    if lowest <= chance + 1e-9:
+        return f"As far as these images show, this model does no better than always {habit}."
+    # A model that finds the rare classes gives up accuracy on purpose, which is no fault.
+    if intervals["accuracy"][0] <= baseline and lowest < chance + (1 - chance) / 5:
+        return (
+            f"By accuracy, this model does no better than always {habit}, which scores "
+            f"{baseline:.1%}. It misses most images of the rarer classes."
+        )
+    return None
+
+
+def _breakdown(
+    answers: Answers, records: np.ndarray, cells: np.ndarray
+) -> dict[str, dict[str, Any]]:
+    found = {}
+    for value, taken in _subgroups(cells).items():
+        own = answers.taking(taken)
+        found[value] = {
+            "images": int(taken.sum()),
+            **_figures(own, counted(own)),
+            "intervals": resampling.intervals(own, records[taken]),
+        }
+    return found
+
+
+def _subgroups(cells: np.ndarray) -> dict[str, np.ndarray]:
+    """By value. Numbers with many values go by quartile, and of other text the commonest."""
+    values, sizes = np.unique(cells[cells != ""], return_counts=True)
+    found = {
+        value: cells == value for value in sorted(values[np.argsort(-sizes)[:_MOST_VALUES_LISTED]])
+    }
+    if len(values) > _MOST_VALUES_LISTED // 2 and all(_NUMBER.fullmatch(x) for x in values):
+        numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
+        quarters = np.digitize(numbers, np.nanquantile(numbers, [0.25, 0.5, 0.75]), right=True)
+        parts = [(quarters == quarter) & (cells != "") for quarter in range(4)]
+        found = {f"{numbers[x].min():g} to {numbers[x].max():g}": x for x in parts if x.any()}
+    found["(blank)"] = cells == ""
+    found["(others)"] = ~np.any([*found.values()], axis=0)
+    return {value: taken for value, taken in found.items() if taken.any()}

@@ -1,0 +1,80 @@
+"""Bootstrap intervals. A resample is a row of weights, so that many are scored at once."""
+
+import numpy as np
+import scipy.sparse
+
+from jax_privacy.tasks.answers import Answers, Counts
+
+RESAMPLES = 500
+CALIBRATION_BINS = 10
+_WEIGHTS_AT_ONCE = 2_000_000
+
+
+def intervals(answers: Answers, records: np.ndarray) -> dict[str, list[float]]:
+    """Percentile intervals of 95%. Whole records are drawn, since a patient's images are alike."""
+    owners = np.unique(records, return_inverse=True)[1]
+    count, generator = owners.max() + 1, np.random.default_rng(0)
+    at_once = max(_WEIGHTS_AT_ONCE // max(len(records), answers.classes), 1)
+    found = []
+    for start in range(0, RESAMPLES, at_once):
+        drawn = generator.integers(count, size=(min(at_once, RESAMPLES - start), count))
+        weights = np.stack([np.bincount(row, minlength=count) for row in drawn])[:, owners]
+        found.append(answers.figures(weighted_counts(answers, weights.astype(np.float64))))
+    values = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+    return {
+        name: np.nanquantile(each, [0.025, 0.975]).tolist()
+        for name, each in values.items()
+        if np.isfinite(each).any()
+    }
+
+
+def weighted_counts(answers: Answers, weights: np.ndarray) -> Counts:
+    """`weights` is (resamples, images)."""
+    labels, predicted = answers.labels, answers.predicted
+    if labels.ndim == 1:
+
+        def total(classes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+            places = np.arange(len(labels)), classes
+            cells = scipy.sparse.csr_array((counts * 1.0, places), (len(labels), answers.classes))
+            return np.asarray(weights @ cells)
+
+        is_right = labels == predicted
+        true_yes, false_no = total(labels, is_right), total(labels, ~is_right)
+        false_yes = total(predicted, ~is_right)
+        true_no = weights.sum(axis=1, keepdims=True) - true_yes - false_no - false_yes
+    else:
+        true_yes, false_yes, false_no, true_no = (
+            weights @ ((labels == true) & (predicted == said))
+            for true, said in ((1, 1), (0, 1), (1, 0), (0, 0))
+        )
+    aucs = np.full((len(weights), answers.classes), np.nan)
+    for number, known, is_true, chances in answers.rankings():
+        aucs[:, number] = _auc(weights, known, is_true, chances)
+    return Counts(
+        true_yes, false_yes, false_no, true_no, aucs, calibration_errors(answers, weights)
+    )
+
+
+def calibration_errors(answers: Answers, weights: np.ndarray) -> np.ndarray:
+    """The mean gap between the probability given and the share seen, over bins of the first."""
+    errors = []
+    for known, is_true, chances in answers.forecasts():
+        bins = np.minimum((chances * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+        gaps = weights[:, known] @ (np.eye(CALIBRATION_BINS)[bins] * (chances - is_true)[:, None])
+        errors.append(np.abs(gaps).sum(axis=1) / np.maximum(weights[:, known].sum(axis=1), 1))
+    return np.mean(errors, axis=0) if errors else np.full(len(weights), np.nan)
+
+
+def _auc(
+    weights: np.ndarray, known: np.ndarray, is_true: np.ndarray, chances: np.ndarray
+) -> np.ndarray:
+    """The share of pairs of a yes and a no that are in the right order, with half for a tie."""
+    order = np.argsort(chances[~is_true])
+    noes, yeses = weights[:, known[~is_true][order]], weights[:, known[is_true]]
+    below = np.pad(np.cumsum(noes, axis=1), ((0, 0), (1, 0)))
+    ends = (
+        np.searchsorted(chances[~is_true][order], chances[is_true], x) for x in ("left", "right")
+    )
+    beaten = sum(below[:, end] for end in ends) / 2
+    with np.errstate(invalid="ignore"):
+        return np.asarray((yeses * beaten).sum(axis=1) / (yeses.sum(axis=1) * below[:, -1]))

@@ -1,0 +1,113 @@
+"""Scores and their intervals. The quick counts for resamples are tested against scikit-learn's."""
+
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from jax_privacy.tasks import SINGLE_LABEL, TASKS, quality, resampling
+from jax_privacy.tasks.answers import Answers
+
+
+def scored(logits, labels):
+    task = TASKS["single_label" if labels.ndim == 1 else "multi_label"]
+    return task.scores(task.outcomes(logits, labels), labels)
+
+
+def assessed(logits, labels, records=None, **attributes):
+    names = [f"c{number}" for number in range(logits.shape[1])]
+    records = np.arange(len(labels)) if records is None else records
+    return quality.assess(scored(logits, labels), names, records, attributes, None)
+
+
+def made_up(classes, several=False, count=200):
+    generator = np.random.default_rng(0)
+    labels = (
+        generator.integers(-1, 2, (count, classes))
+        if several
+        else generator.integers(classes, size=count)
+    )
+    signal = labels == 1 if several else np.eye(classes)[labels]
+    return np.round(signal + generator.normal(size=(count, classes))), labels  # With ties.
+
+
+@pytest.mark.parametrize(("classes", "several"), [(2, False), (5, False), (3, True)])
+def test_a_resample_counts_as_its_images_repeated_would(classes, several):
+    scores = scored(*made_up(classes, several))
+    answers = Answers(scores.labels, scores.predicted, scores.probabilities, classes, None)
+    weights = np.random.default_rng(1).integers(0, 4, (2, 200))
+    quick = resampling.weighted_counts(answers, weights.astype(float))
+    for row, repeats in enumerate(weights):
+        plain = quality.counted(answers.taking(np.repeat(np.arange(200), repeats)))
+        for found, expected in zip(quick, plain, strict=True):
+            np.testing.assert_allclose(found[row], expected)
+
+
+def test_the_figures_are_the_usual_ones():
+    logits, labels = made_up(5)
+    found, scores = assessed(logits, labels), scored(logits, labels)
+    assert [found[name] for name in ("auc", "balanced_accuracy", "precision")] == pytest.approx(
+        [
+            metrics.roc_auc_score(labels, scores.probabilities, multi_class="ovr"),
+            metrics.balanced_accuracy_score(labels, scores.predicted),
+            metrics.precision_score(labels, scores.predicted, average="macro"),
+        ]
+    )
+    assert found["shortcoming"] is None
+
+
+@pytest.mark.parametrize(
+    ("hits", "words"), [(0, "As far as these images show"), (8, "By accuracy")]
+)
+def test_a_model_that_misses_a_rare_class_is_not_flattered(hits, words):
+    labels = np.repeat([0, 1], [80, 1520])
+    said = np.where(np.arange(1600) < hits, 0, 1)
+    found = assessed(np.eye(2)[said], labels)
+    assert (found["positive_class"], found["sensitivity"], found["specificity"]) == (
+        "c0",
+        hits / 80,
+        1,
+    )
+    assert found["balanced_accuracy"] == pytest.approx(0.5 + hits / 160)
+    assert words in found["shortcoming"]
+    assert "no better than always naming the commonest class" in found["shortcoming"]
+
+
+def test_intervals_resample_patients_and_not_images():
+    logits, labels = made_up(2)
+    alone = assessed(logits, labels)["intervals"]
+    copies = logits.repeat(9, axis=0), labels.repeat(9)
+    np.testing.assert_allclose(
+        assessed(*copies, np.arange(1800) // 9)["intervals"]["auc"], alone["auc"]
+    )
+    assert np.ptp(assessed(*copies)["intervals"]["auc"]) < np.ptp(alone["auc"]) / 2
+    accuracy = scored(logits, labels).metrics["accuracy"]
+    width = 2 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / 200)
+    assert np.ptp(alone["accuracy"]) == pytest.approx(width, rel=0.15)
+
+
+def test_breakdowns_by_text_and_by_quartile():
+    logits, labels = made_up(2)
+    sex = np.array(["F", "M", "", "F"] * 50, object)
+    logits[sex == "M"] *= -1
+    found = assessed(logits, labels, sex=sex, age=np.arange(200).astype(str).astype(object))["by"]
+    assert {value: own["images"] for value, own in found["sex"].items()} == {
+        "F": 100,
+        "M": 50,
+        "(blank)": 50,
+    }
+    assert found["sex"]["M"]["auc"] < 0.5 < found["sex"]["F"]["auc"]
+    assert list(found["age"]) == ["0 to 49", "50 to 99", "100 to 149", "150 to 199"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_class_alone_and_a_model_that_has_diverged():
+    assert assessed(np.zeros((5, 3)), np.zeros(5, int))["auc"] is None
+    assert assessed(np.full((6, 2), np.nan), np.arange(6) % 2)["calibration_error"] is None
+
+
+def test_many_classes_keep_three_numbers_for_an_image():
+    logits = np.random.default_rng(0).normal(size=(50, 20_000))
+    labels = logits.argmax(axis=1)
+    assert SINGLE_LABEL.outcomes(logits, labels).shape == (50, 3)
+    found = assessed(logits, labels)
+    assert (found["balanced_accuracy"], found["auc"], found["per_class"]) == (1, None, {})
