@@ -3,11 +3,14 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import pytest
+
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.runtime import devices
 from tests.helpers import ROOT, read_json, start, tiny_flags
 
 
+@pytest.mark.slow
 def test_the_gpu_check_passes_on_a_cpu_with_a_plain_python(tmp_path):
     flags = os.environ["XLA_FLAGS"].replace("device_count=4", "device_count=1")
     environment = {**os.environ, "XLA_FLAGS": flags, "PATH": ""}
@@ -28,6 +31,7 @@ def test_the_gpu_check_passes_on_a_cpu_with_a_plain_python(tmp_path):
     assert figures["passed"]
 
 
+@pytest.mark.slow
 def test_training_needs_no_package_that_its_config_does_not_use(tmp_path):
     unused = ["matplotlib", "pooch", "submitit", "prv_accountant", "huggingface_hub", "pyarrow"]
     unused += ["tensorflow_datasets", "jinja2", "charset_normalizer"]

@@ -36,6 +36,7 @@ assert not changed, changed
 """
 
 
+@pytest.mark.slow
 def test_importing_the_package_and_planning_change_nothing_global():
     done = subprocess.run(
         [sys.executable, "-c", IMPORTS_EVERYTHING], capture_output=True, text=True

@@ -4,9 +4,12 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.helpers import ROOT, tiny_flags
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     for name in ("jax_privacy", "configs", "experiments"):

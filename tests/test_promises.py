@@ -84,6 +84,7 @@ def test_a_default_folder_keeps_its_name():
     assert identity.short_hash(stored_config()) == "f08b1fbb"
 
 
+@pytest.mark.slow
 def test_a_stored_release_opens_and_verifies(command):
     assert command("verify", STORED / "release").status == 0
     model = jax_privacy.load_model(STORED / "release")
@@ -92,6 +93,7 @@ def test_a_stored_release_opens_and_verifies(command):
     assert (len(model.classes), model.privacy["epsilon"]) == (10, expected["epsilon"])
 
 
+@pytest.mark.slow
 def test_a_stored_half_finished_run_resumes_to_the_stored_release(tmp_path):
     """Its secret is in the repository, which is harmless: it trained on the public sample."""
     workdir = shutil.copytree(STORED / "half_finished", tmp_path / "run")

@@ -18,6 +18,7 @@ QUICK = [
 ]
 
 
+@pytest.mark.slow
 def test_gradient_canaries_find_much_of_the_claim_and_no_more(command, tmp_path):
     outcome = command("audit", *QUICK, "--workdir=audit")
     assert outcome.status == 0, outcome.err
@@ -37,6 +38,7 @@ def test_gradient_canaries_find_much_of_the_claim_and_no_more(command, tmp_path)
     assert command("audit", *QUICK, "--workdir=audit", "--count=500").status == 2
 
 
+@pytest.mark.slow
 def test_a_quarter_of_the_noise_is_caught(command, tmp_path, monkeypatch):
     noise = Plan.noise
     monkeypatch.setattr(Plan, "noise", lambda *arguments: noise(*arguments) / 4)
@@ -46,6 +48,7 @@ def test_a_quarter_of_the_noise_is_caught(command, tmp_path, monkeypatch):
     assert read_json(tmp_path / "audit" / "audit.json")["epsilon_lower_bound"] > 4
 
 
+@pytest.mark.slow
 def test_mislabelled_canaries_expose_training_without_privacy(command, tmp_path):
     def lower_bound(name, changes):
         memorising = {
@@ -76,6 +79,7 @@ def test_the_papers_worked_figures():
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mechanism", ["gaussian", "randomised response", "nothing"])
 def test_on_correct_mechanisms_it_is_wrong_at_most_one_time_in_twenty(mechanism):
     generator, wrong = np.random.default_rng(0), 0

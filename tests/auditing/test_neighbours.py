@@ -66,6 +66,7 @@ def summed(folder, rows, changes, same_keys):
     return total.astype(np.float64), public
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "conv"),
     [(family, "patches") for family in FAMILIES]

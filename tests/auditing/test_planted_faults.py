@@ -107,6 +107,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_caught(name, monkeypatch):
     fault = FAULTS[name]

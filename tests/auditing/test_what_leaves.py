@@ -25,6 +25,7 @@ def spellings(key):
     return [key, base64.b64encode(key)[:40], *(text.encode() for text in texts)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [None, 918273645546])
 def test_nothing_private_is_outside_the_private_folder(seed, command, tmp_path, monkeypatch):
     secret = Secret.fresh() if seed is None else Secret.from_seed(seed)
@@ -72,6 +73,7 @@ def released(tmp_path_factory):
     return folder / "release"
 
 
+@pytest.mark.slow
 def test_the_statement(released, command):
     facts, words = read_json(released / "privacy.json"), (released / "privacy.md").read_text()
     for accountant in ("pld", "rdp"):

@@ -18,6 +18,7 @@ def planned(command, *flags):
     return json.loads(outcome.out)
 
 
+@pytest.mark.slow
 def test_the_headline_config_plans_without_its_data(command):
     found = planned(command, EPS1)
     assert (found["num_examples"], found["batch_size"], found["steps"]) == (50_000, 4096, 875)
@@ -49,6 +50,7 @@ def test_zero_updates_spend_nothing(command):
     assert planned(command, EPS1, "--config.training.steps=0")["epsilon"] == 0
 
 
+@pytest.mark.slow
 def test_warnings(command):
     assert "1/N" in command("plan", EPS1, "--config.privacy.delta=2e-5").err
     assert not command("plan", EPS1).err
@@ -58,6 +60,7 @@ def test_warnings(command):
     assert "rdp)" in outcome.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", shipped("configs"))
 def test_every_shipped_config_plans_to_its_budget(name):
     config = jax_privacy.load_config(name)

@@ -6,6 +6,8 @@ from jax_privacy.privacy.plan import Plan
 from tests import helpers
 from tests.helpers import read_json, read_lines, tiny_config, tiny_flags
 
+pytestmark = pytest.mark.slow
+
 LEARNING = {
     "data.train_split": "train",
     "data.eval_split": "test",

@@ -98,6 +98,7 @@ GROUPS = st.lists(IMAGES, min_size=1, max_size=5)
 BYSTANDER = [(99, "a")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", HOSTILE)
 @given(others=st.lists(GROUPS, max_size=6), added=GROUPS, place=st.integers(0, 6))
 @example(others=[[(1, "a")], [(2, "a")]], added=[(BLANK, "a")], place=0)
@@ -111,6 +112,7 @@ def test_one_more_group_adds_its_own_gradient_and_nothing_else(model, others, ad
     np.testing.assert_allclose(with_it - without, alone, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", HOSTILE)
 @given(files=st.lists(IMAGES, min_size=1, max_size=12))
 @example(files=[(1, "a")] * 5)
@@ -137,6 +139,7 @@ def through_a_linked_folder(source, target):
     target.with_suffix("").symlink_to(elsewhere.resolve())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copy", [shutil.copy, os.link, through_a_linked_folder])
 def test_identical_images_are_one_record(copy, here, capsys):
     for number in range(9):
@@ -148,6 +151,7 @@ def test_identical_images_are_one_record(copy, here, capsys):
     assert "Exact copies of an image are one" in (here / "run/release/privacy.md").read_text()
 
 
+@pytest.mark.slow
 def test_copies_that_our_own_hold_out_parts_are_trained_on_once_and_not_scored(here):
     for number in range(30):
         shutil.copy(here / "img/a/0.png", here / f"img/a/copy{number}.png")
@@ -161,6 +165,7 @@ def test_an_image_with_two_labels_is_left_out_by_name(here, capsys):
     assert "img/b/also.png" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_public_data_keeps_its_copies_and_says_so(here):
     shutil.copy(here / "img/a/0.png", here / "img/a/copy.png")
     result = jax_privacy.train(own.config({"data.holdout": 0.0, "data.public": True}), "run")
@@ -179,6 +184,7 @@ def test_an_image_in_two_groups_gets_a_warning(here, capsys):
     assert "also in another group" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("public", [False, True])
 def test_a_format_1_run_with_private_copies_is_not_resumed(public, here, monkeypatch):
     shutil.copy(here / "img/a/0.png", here / "img/a/copy.png")
@@ -194,6 +200,7 @@ def test_a_format_1_run_with_private_copies_is_not_resumed(public, here, monkeyp
             jax_privacy.train(config, "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [linear, nan_on_a_blank_image, mixing_the_batch])
 def test_a_format_1_run_with_groups_resumes_unless_its_model_felt_the_padding(model, here):
     rows = [(f"img/{'ab'[n % 2]}/{n}.png", "ab"[n % 2], n // 3) for n in range(40)]

@@ -25,6 +25,7 @@ def features(name, conv):
     return np.asarray(run(weights, IMAGES, Mode(backend=BACKENDS[conv])))[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "facebook/dinov2-small"]
 )

@@ -38,6 +38,7 @@ def assert_same_layer(fast, plain, x, *weights, tolerance=5e-5):
         assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", FAST)
 @pytest.mark.parametrize(
     ("images", "filters", "stride", "padding"),
@@ -169,6 +170,7 @@ def test_batch_norm_is_refused_with_the_reason():
         Model(network, (4, 4, 3)).initial_weights(0)
 
 
+@pytest.mark.slow
 def test_dropout_follows_each_images_own_key():
     def network(images, mode):
         x = layers.dense(images.reshape(len(images), -1), "ours", mode, 64)

@@ -56,6 +56,7 @@ def length(x):
     return np.linalg.norm(np.ravel(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("conv", BACKENDS)
 def test_wrn_16_4(conv):
     figures, model, weights, images = on_fixed_weights(WideResNet(16, 4).network(10), "wrn_16_4")
@@ -118,6 +119,7 @@ def clear_of_zero():
         return model, weights, images, jax.device_get(exact(widened(), images))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("conv", BACKENDS)
 def test_wrn_16_4_as_training_compiles_it(conv, clear_of_zero):
     model, weights, images, ((_, exact_logits), exact) = clear_of_zero
@@ -131,6 +133,7 @@ def test_wrn_16_4_as_training_compiles_it(conv, clear_of_zero):
     assert max(errors.values()) < 1e-4, errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("conv", ["winograd", "xla", "cudnn"])
 def test_nf_resnet_50(conv):
     figures, model, weights, images = on_fixed_weights(NFResNet().network(10), "nf_resnet_50")

@@ -59,6 +59,7 @@ def test_the_sampling_rate_is_exact():
     assert PLAN.sampling_rate == 0.08192
 
 
+@pytest.mark.slow
 @given(st.floats(0.5, 200), st.integers(1, 50))
 def test_full_batches_are_never_below_the_closed_form(sigma, steps):
     exact = gaussian_epsilon(sigma / math.sqrt(steps), 1e-5)
@@ -69,6 +70,7 @@ def powers_of_ten(low, high):
     return st.floats(low, high).map(lambda power: 10**power)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     sigma=powers_of_ten(-2, 7),
@@ -90,6 +92,7 @@ def test_where_the_grid_rounds_too_much_another_figure_is_given():
     assert Plan(10, 9, 100_000, 300.0, 1.0, 1e-10).guarantee.accountant == "rdp"
 
 
+@pytest.mark.slow
 @given(plans, st.sampled_from(["steps", "batch_size", "noise_multiplier"]))
 def test_epsilon_grows_with_updates_and_batches_and_falls_with_noise(plan, field):
     doubled = dataclasses.replace(plan, **{field: getattr(plan, field) * 2})
@@ -107,6 +110,7 @@ def test_other_mechanisms_are_paid_for(accountant):
     assert Plan.from_json(child.as_json()) == child
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accountant", ["pld", "rdp"])
 @pytest.mark.parametrize("target", [0.02, 1.0, 8.0, 100.0])
 def test_solving_for_noise_lands_just_within_the_target(target, accountant):
@@ -114,6 +118,7 @@ def test_solving_for_noise_lands_just_within_the_target(target, accountant):
     assert 0.99 * target <= plan.epsilon <= target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accountant", ["pld", "rdp"])
 @pytest.mark.parametrize("field", ["steps", "batch_size"])
 def test_solving_for_a_count_gives_the_last_within_budget(field, accountant):
@@ -193,6 +198,7 @@ def test_a_guarantee_is_printed_whole():
     assert round_up(0.00012301) == "0.000124"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(50))
 def test_agrees_with_an_independent_accountant(seed):
     from prv_accountant import PoissonSubsampledGaussianMechanism, PRVAccountant

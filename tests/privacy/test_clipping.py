@@ -44,6 +44,7 @@ def test_half_precision_neither_underflows_nor_overflows(dtype):
     assert_allclose(total(jnp.array([[300, 400]], dtype), 1.0), [0.6, 0.8], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_norm_of_a_large_layer_loses_nothing_to_rounding():
     rows = np.full((1, 30_000_000), 1e-3, np.float32)
     rows[0, 1] = 10

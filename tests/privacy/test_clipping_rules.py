@@ -27,6 +27,7 @@ def summed(gradients, rule):
     return noisy_sums(trainer)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*RULES, *HOSTILE])
 def test_whatever_a_rule_returns_a_record_adds_at_most_one_and_padding_nothing(name):
     rule = (RULES | HOSTILE)[name]

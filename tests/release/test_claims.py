@@ -5,6 +5,8 @@ import pytest
 import jax_privacy
 from tests import helpers, own
 
+pytestmark = pytest.mark.slow
+
 DECLARED = {"data.num_examples": 32, "data.classes": ("a", "b")}
 
 

@@ -69,6 +69,7 @@ def edits(record, place=()):
         yield (*place, "a new field"), changed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["privacy.json", "model.json"])
 @pytest.mark.parametrize("which", ["fresh", "from a sweep, with a parent and groups"])
 def test_a_change_to_any_field_fails(name, which, request, verify):
@@ -80,6 +81,7 @@ def test_a_change_to_any_field_fails(name, which, request, verify):
     assert [edit for edit, each in outcomes.items() if each.status not in (1, 2) or each.out] == []
 
 
+@pytest.mark.slow
 def test_a_change_to_any_file_fails(verify):
     names = sorted(path.name for path in FORMAT_2.iterdir())
     assert len(names) == 5
@@ -125,6 +127,7 @@ def test_a_false_claim_fails_even_with_its_hashes_made_anew(change, tmp_path, co
     assert (outcome.status, f"{next(iter(change))} is stated as" in outcome.err) == (1, True)
 
 
+@pytest.mark.slow
 def test_of_format_1_it_checks_what_it_can_and_names_the_rest(verify):
     facts = helpers.read_json(FORMAT_1 / "privacy.json")
     outcome = verify(FORMAT_1, "privacy.json", facts)

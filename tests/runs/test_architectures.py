@@ -8,6 +8,7 @@ from jax_privacy.config import override
 from tests import helpers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "changes"),
     [

@@ -28,6 +28,7 @@ def starting_weights(changes):
     return setup.initial_weights(setup.recipe(setup.solve()).plan, None), setup
 
 
+@pytest.mark.slow
 def test_from_a_spreadsheet_to_predictions_elsewhere(command, tmp_path):
     with (tmp_path / "labels.csv").open("w", newline="") as file:
         writer = csv.writer(file)
@@ -147,6 +148,7 @@ def test_loading_is_strict(tmp_path):
         starting_weights({"model.weights": str(tmp_path / "nothing.dill")})
 
 
+@pytest.mark.slow
 def test_a_parent_release_carries_its_epsilon_and_its_caveats(tmp_path):
     jax_privacy.train(tiny_config({"privacy.seed": 1}), tmp_path / "parent")
     child = tiny_config(
@@ -180,6 +182,7 @@ def test_a_parent_release_carries_its_epsilon_and_its_caveats(tmp_path):
         jax_privacy.plan(tiny_config({**grandchild, **grouped}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("public", [True, False])
 def test_a_parent_without_noise_serves_only_if_its_data_was_public(public, tmp_path):
     jax_privacy.train(

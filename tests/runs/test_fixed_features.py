@@ -20,6 +20,7 @@ from tests.helpers import tiny_config
 SCATTERING = {"model.name": "scattering", "data.train_split": "train[:64]", "data.image_size": 8}
 
 
+@pytest.mark.slow
 def test_cached_features_train_like_features_made_on_the_way(tmp_path):
     config = tiny_config(
         {**SCATTERING, "augment.multiplicity": 3, "privacy.seed": 0, "model.fine_scale": True}
@@ -34,6 +35,7 @@ def test_cached_features_train_like_features_made_on_the_way(tmp_path):
     assert cached["loss"] == pytest.approx(plain["loss"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_cache_is_shared_keyed_by_content_and_mends_itself(tmp_path, monkeypatch):
     computed, compute = [], FeatureCache._compute
     monkeypatch.setattr(FeatureCache, "_compute", lambda *a: computed.append(1) or compute(*a))
@@ -52,6 +54,7 @@ def test_the_cache_is_shared_keyed_by_content_and_mends_itself(tmp_path, monkeyp
         assert not np.allclose(features(**change), first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "sums"), [("mean", 1), ("channel", 2)])
 def test_statistics_are_paid_for_released_and_never_trained(kind, sums, tmp_path):
     changes = {

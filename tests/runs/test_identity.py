@@ -28,6 +28,7 @@ def as_archive(folder, name, classes="ab"):
     return {"data.name": "npz", "data.path": name}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["the same files", "an archive"])
 def test_a_parent_that_learned_the_images_without_noise_is_refused(form, here):
     jax_privacy.train(own.config(NOISELESS), "parent")
@@ -39,6 +40,7 @@ def test_a_parent_that_learned_the_images_without_noise_is_refused(form, here):
             action(child)
 
 
+@pytest.mark.slow
 def test_a_parents_images_are_known_at_another_size_and_under_another_name(here):
     jax_privacy.train(helpers.tiny_config({**NOISELESS, "training.steps": 1}), "parent")
     with np.load(benchmarks.SAMPLE_FILE) as sample:
@@ -51,6 +53,7 @@ def test_a_parents_images_are_known_at_another_size_and_under_another_name(here)
     assert jax_privacy.plan(rest).others == ()
 
 
+@pytest.mark.slow
 def test_a_grandparents_images_are_remembered(here):
     half = {"data.holdout": 0.0, "data.train_split": "train[:20]"}
     jax_privacy.train(own.config({**half, **NOISELESS}), "first")
@@ -62,6 +65,7 @@ def test_a_grandparents_images_are_remembered(here):
     assert listed[0].read_bytes() == listed[1].read_bytes(), "no private image's digest is added"
 
 
+@pytest.mark.slow
 def test_a_format_1_parent_is_checked_through_its_run_or_else_warned_of(here, monkeypatch, capsys):
     from jax_privacy.release import verification
     from jax_privacy.release.contents import Release
@@ -82,6 +86,7 @@ def test_a_format_1_parent_is_checked_through_its_run_or_else_warned_of(here, mo
     assert "could not be compared" in Path("grandchild/release/privacy.md").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new"),
     [("gain = 2", "gain = 3"), ('{"plain"}', '{"other"}'), ("x * 1", "x * 5")],
@@ -96,6 +101,7 @@ def test_edited_code_is_not_resumed(old, new, here):
     assert jax_privacy.train(own.config(), "run")["steps"] == 4
 
 
+@pytest.mark.slow
 def test_an_edited_optimizer_is_not_resumed(here):
     class Rates:
         factors = np.full(10, -0.1)
@@ -108,6 +114,7 @@ def test_an_edited_optimizer_is_not_resumed(here):
         jax_privacy.train(config, "run")
 
 
+@pytest.mark.slow
 def test_code_traces_alike_in_another_process(here):
     helpers.crash_after(3, own.config(), "run")
     assert helpers.start("train", *own.flags(), "--workdir=run", log=here / "log").wait() == 0
@@ -115,6 +122,7 @@ def test_code_traces_alike_in_another_process(here):
     assert "unnoticed" not in (here / "log").read_text()
 
 
+@pytest.mark.slow
 def test_files_swapped_in_mid_run_stop_it_and_lose_nothing(here):
     def swap():
         for first, second in zip(*(sorted(here.glob(f"img/{c}/*")) for c in "ab"), strict=True):
@@ -130,6 +138,7 @@ def test_files_swapped_in_mid_run_stop_it_and_lose_nothing(here):
     assert jax_privacy.train(config, "run")["steps"] == 30
 
 
+@pytest.mark.slow
 def test_a_damaged_cache_of_features_is_noticed_and_computed_again(here):
     def zero_the_features():
         for file in here.glob("run/private/features/*.npy"):
@@ -148,6 +157,7 @@ def test_a_damaged_cache_of_features_is_noticed_and_computed_again(here):
     ).all()
 
 
+@pytest.mark.slow
 def test_a_path_in_any_spelling_or_place_is_the_same_run(here, command):
     with helpers.crashing_after(3):
         command("train", *own.flags())
@@ -168,6 +178,7 @@ def test_a_path_in_any_spelling_or_place_is_the_same_run(here, command):
     assert len(list(here.glob("runs/*"))) == 2, "other images are another run"
 
 
+@pytest.mark.slow
 def test_moved_weights_are_the_same_run(here):
     jax_privacy.train(own.config(), "parent")
     helpers.crash_after(3, own.config({"model.weights": "parent"}), "run")
@@ -175,6 +186,7 @@ def test_moved_weights_are_the_same_run(here):
     assert jax_privacy.train(own.config({"model.weights": "moved"}), "run")["steps"] == 4
 
 
+@pytest.mark.slow
 def test_a_finished_audit_is_found_under_any_spelling_and_refuses_other_data(here, command):
     assert command("audit", *own.flags(), "--count=10").status == 0
     assert command("audit", *own.flags({"data.path": "./img"}), "--count=10").status == 0

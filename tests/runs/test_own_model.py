@@ -17,6 +17,7 @@ def perceptron(hidden):
     return function
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("solver", ["euler", "rk4"])
 def test_the_ode_net_trains_and_loads_with_its_config(solver, tmp_path):
     config = jax_privacy.load_config("ode_net")
@@ -33,6 +34,7 @@ def test_the_ode_net_trains_and_loads_with_its_config(solver, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_dropout_is_the_same_in_every_layout(tmp_path):
     found = []
     for name, layout in (("a", {}), ("b", {"training.views_per_chunk": 2, "training.devices": 2})):

@@ -57,6 +57,7 @@ def figures(workdir):
     ]
 
 
+@pytest.mark.slow
 def test_killed_and_stopped_again_and_again_it_ends_bit_identical(tmp_path):
     workdir, log = tmp_path / "run", tmp_path / "log"
 
@@ -100,6 +101,7 @@ def test_killed_and_stopped_again_and_again_it_ends_bit_identical(tmp_path):
     assert not list(workdir.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_after_a_restart_the_noise_is_that_of_the_next_update(tmp_path, monkeypatch):
     drawn, draw = [], Plan.noise
 
@@ -139,6 +141,7 @@ def interrupted(half_finished, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -165,6 +168,7 @@ def test_a_changed_setting_is_refused_by_name(change, interrupted):
     assert saved_steps(workdir) == [2, 4]
 
 
+@pytest.mark.slow
 def test_changed_data_is_refused(tmp_path):
     config = tiny_config({**SHORT, **helpers.save_npz(tmp_path / "data.npz")})
     crash_after(3, config, tmp_path / "run")
@@ -175,6 +179,7 @@ def test_changed_data_is_refused(tmp_path):
         jax_privacy.train(config, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_saved_on_four_devices_it_resumes_on_one(interrupted):
     workdir, settings, expected = interrupted
     layout = {"training.devices": 1, "training.per_device_batch_size": 3, "training.conv": "xla"}
@@ -194,6 +199,7 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage",
     [
@@ -210,6 +216,7 @@ def test_a_damaged_newest_checkpoint_loses_nothing_older(damage, interrupted, ca
     assert (helpers.flat(helpers.weights(workdir)) == expected).all()
 
 
+@pytest.mark.slow
 def test_with_every_checkpoint_damaged_it_does_not_start_over(interrupted):
     workdir, settings, _ = interrupted
     for index in workdir.glob("private/checkpoints/*/checkpoint.json"):
@@ -219,6 +226,7 @@ def test_with_every_checkpoint_damaged_it_does_not_start_over(interrupted):
     assert saved_steps(workdir) == [2, 4]
 
 
+@pytest.mark.slow
 def test_a_lost_secret_is_not_replaced(tmp_path):
     crash_after(3, tiny_config(SHORT), tmp_path)
     (tmp_path / "private" / "secret").unlink()
@@ -226,6 +234,7 @@ def test_a_lost_secret_is_not_replaced(tmp_path):
         jax_privacy.train(tiny_config(SHORT), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_save_that_cannot_be_written_fails_and_keeps_the_last(interrupted, tmp_path):
     workdir, settings, expected = interrupted
     words = ["train", *tiny_flags(settings), f"--workdir={workdir}"]
@@ -240,11 +249,13 @@ def test_a_save_that_cannot_be_written_fails_and_keeps_the_last(interrupted, tmp
     assert (helpers.flat(helpers.weights(workdir)) == expected).all()
 
 
+@pytest.mark.slow
 def test_checkpoints_by_time(tmp_path):
     crash_after(3, tiny_config({"training.checkpoint_minutes": 1e-9}), tmp_path)
     assert saved_steps(tmp_path) == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_second_process_is_kept_out(tmp_path):
     with RunFolder(tmp_path / "run").claim():
         words = ["train", *tiny_flags(), f"--workdir={tmp_path / 'run'}"]
@@ -262,6 +273,7 @@ def test_a_folder_that_holds_something_else_is_left_alone(name, tmp_path):
     assert sorted(tmp_path.rglob("*")) == before
 
 
+@pytest.mark.slow
 def test_weights_that_blow_up_stop_the_run_and_keep_the_last_good_checkpoint(tmp_path):
     blows_up = optax.scale_by_schedule(lambda count: 0.1 / (3 - count))
     config = tiny_config({**SHORT, "optimizer.transform": blows_up})
@@ -271,6 +283,7 @@ def test_weights_that_blow_up_stop_the_run_and_keep_the_last_good_checkpoint(tmp
     assert not (tmp_path / "release").exists()
 
 
+@pytest.mark.slow
 def test_a_crash_after_the_last_update_still_releases(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("jax_privacy.release.contents.write", lambda *_: 1 / 0)
@@ -282,6 +295,7 @@ def test_a_crash_after_the_last_update_still_releases(tmp_path, monkeypatch):
     assert len(figures(tmp_path)) == 1
 
 
+@pytest.mark.slow
 def test_a_failed_evaluation_loses_no_update(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("jax_privacy.training.evaluation.Scorer.figures", lambda *_: 1 / 0)

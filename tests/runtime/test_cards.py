@@ -62,6 +62,7 @@ def planned(folder, card, changes):
     return json.loads(done.stdout), (folder / "step.hlo").read_text()
 
 
+@pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize(("card", "precision"), [("h100", "bfloat16"), ("a100", "float32")])
 @pytest.mark.parametrize("network", NETWORKS)
@@ -76,12 +77,14 @@ def test_no_window_is_wider_than_the_filters(network, card, precision, tmp_path)
         assert not re.search(r"bf16\S* reduce\(", hlo), "sums over pixels are in float32"
 
 
+@pytest.mark.slow
 @needs_compiler
 def test_the_xla_path_has_the_window_that_the_others_must_not(tmp_path):
     _, hlo = planned(tmp_path, "h100", {**WRN, "training.conv": "xla"})
     assert traffic.widest_window(hlo) == 32
 
 
+@pytest.mark.slow
 @needs_compiler
 def test_two_cards_with_remat_and_chunks(tmp_path):
     changes = {"training.devices": 2, "training.remat": True, "training.views_per_chunk": 1}
@@ -94,6 +97,7 @@ def test_two_cards_with_remat_and_chunks(tmp_path):
     assert found["floor_seconds"] == pytest.approx(seconds)
 
 
+@pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize("card", ["rtx4090", "t4"])
 def test_a_limit_sets_the_size_on_a_small_card(card, tmp_path):

@@ -68,6 +68,7 @@ def start_pair(tmp_path):
         print((tmp_path / "log").read_text())
 
 
+@pytest.mark.slow
 def test_two_hosts_survive_a_kill_and_match_one_device(start_pair, tmp_path):
     leader, follower = start_pair({}, {})
     helpers.wait_until(lambda: helpers.saved_steps(tmp_path / "host-0"), leader)
@@ -90,6 +91,7 @@ def test_two_hosts_survive_a_kill_and_match_one_device(start_pair, tmp_path):
     assert together["loss"] == pytest.approx(alone["loss"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_hosts_that_differ_are_both_told(start_pair, tmp_path):
     pair = start_pair({}, {"privacy.noise_multiplier": 2})
     assert [process.wait(timeout=300) for process in pair] == [2, 2]
@@ -152,5 +154,6 @@ def test_hosts_must_be_joined_and_compile_without_a_cache(monkeypatch):
     assert changes == [("jax_enable_compilation_cache", False)]
 
 
+@pytest.mark.slow
 def test_half_the_flags_are_refused(command):
     assert command("train", "--config=quickstart", "--num_processes=2").status == 2

@@ -1,3 +1,5 @@
+import pytest
+
 from jax_privacy.runtime import traffic
 
 HLO = """HloModule step
@@ -25,6 +27,7 @@ ENTRY %main (a: f32[1000], w: pred[7]) -> f32[1000] {
 """
 
 
+@pytest.mark.slow
 def test_each_kernel_counts_its_operands_and_results_but_no_scratch():
     copy = traffic.Kernel("copy", 400, 0)
     expected = [traffic.Kernel("f", 4207, 5), copy, copy, traffic.Kernel("fusion", 8000, 0)]

@@ -45,6 +45,7 @@ def experiment_file(folder, **stated):
     return f"--experiment={folder / 'mine.py'}"
 
 
+@pytest.mark.slow
 def test_killed_half_way_it_finishes_on_restart_and_accuracy_rises_with_epsilon(tmp_path, command):
     folder, log = tmp_path / "sweep", tmp_path / "log"
     words = ["sweep", *SMALL_WRN, f"--workdir={folder}"]
@@ -71,6 +72,7 @@ def test_killed_half_way_it_finishes_on_restart_and_accuracy_rises_with_epsilon(
     assert not list(folder.rglob("*.pkl"))
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_shown_and_does_not_stop_the_rest(tmp_path, command):
     cells = [{"data.image_size": 8, "label": "too small"}, {"label": "fine", "published": "~56.8"}]
     flags = [f"--config.{name}={value}" for name, value in TINY.items()]
@@ -83,6 +85,7 @@ def test_a_failed_run_is_shown_and_does_not_stop_the_rest(tmp_path, command):
     assert "Together, the 1 run(s)" in outcome.out
 
 
+@pytest.mark.slow
 def test_eighteen_runs_at_epsilon_one_are_about_five_together(command):
     outcome = command(
         "sweep",
@@ -95,6 +98,7 @@ def test_eighteen_runs_at_epsilon_one_are_about_five_together(command):
     assert 4.8 < float(outcome.out.rpartition("spend ε = ")[2].split()[0]) < 5.2
 
 
+@pytest.mark.slow
 def test_totals_are_infinite_without_noise_and_never_mix_units():
     plan = solve(Plan(1000, 100, 10, 1.0, 1.0, 1e-5, "rdp"), "noise_multiplier", 1.0)
     run = {"plan": plan.as_json(), "data": "csv", "place": "", "unit": "image", "remarks": []}
@@ -115,6 +119,7 @@ def test_each_run_has_its_own_secret_even_under_privacy_seed():
     assert specs == [spec for row in again.rows for spec in row.runs]
 
 
+@pytest.mark.slow
 def test_the_table_has_median_and_range_counts_old_runs_and_keeps_names_as_text(tmp_path):
     label = r"=a|b & <c>_50% \input{x} $"
     plan = Plan(1000, 10, 100, 1.0, 1.0, 1e-5)
@@ -146,6 +151,7 @@ def test_the_table_has_median_and_range_counts_old_runs_and_keeps_names_as_text(
     )
 
 
+@pytest.mark.slow
 def test_tan_scales_the_noise_with_the_batch_and_has_no_guarantee(command, tmp_path):
     flags = helpers.tiny_flags({"privacy.noise_multiplier": 4, "privacy.tan_batch_size": 8})
     outcome = command("train", *flags, "--workdir=run")
@@ -216,6 +222,7 @@ job()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["warned", "killed"])
 def test_a_job_saves_at_slurms_warning_and_explains_a_kill(ending, tmp_path):
     endless = {**TINY, "training.steps": 100_000, "training.eval_every": 0}

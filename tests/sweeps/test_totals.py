@@ -31,6 +31,7 @@ def cell(rate, **more):
     return {"optimizer.learning_rate": rate, **more}
 
 
+@pytest.mark.slow
 def test_cross_validation_is_marked_as_not_covered(here, sweep):
     halves = ["train[:50%]", "train[50%:]"]
     folds = [
@@ -47,6 +48,7 @@ def test_cross_validation_is_marked_as_not_covered(here, sweep):
     assert mark not in sweep(folds, "--dry_run", "--config.data.public=true").out
 
 
+@pytest.mark.slow
 def test_folds_that_share_only_people_are_marked_too(here, sweep):
     cells = []
     for fold in range(2):
@@ -65,6 +67,7 @@ def test_folds_that_share_only_people_are_marked_too(here, sweep):
     assert "does not cover the training records" in sweep(cells, "--dry_run").out
 
 
+@pytest.mark.slow
 def test_runs_on_several_data_sets_have_a_total_that_does_not_show_whether_they_overlap(
     here, sweep
 ):
@@ -77,6 +80,7 @@ def test_runs_on_several_data_sets_have_a_total_that_does_not_show_whether_they_
     assert sweep(cells, "--dry_run").out == of_a_copy
 
 
+@pytest.mark.slow
 def test_a_deleted_run_still_counts_and_counts_again_if_it_is_redone(here, sweep, command):
     declared = {"data.num_examples": 32}
     sweep([cell(1.0, **declared)])
@@ -91,6 +95,7 @@ def test_a_deleted_run_still_counts_and_counts_again_if_it_is_redone(here, sweep
         assert f"The {count} run(s) of its sweep" in command("verify", winner).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["data", "code", "evaluation data"])
 def test_a_table_never_mixes_old_and_new(change, here, sweep):
     assert sweep([cell(1.0)]).status == 0
@@ -117,6 +122,7 @@ def test_a_job_refuses_data_that_changed_after_planning(here, capsys):
     assert "The data has changed since" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_under_another_spelling_of_its_path(here, sweep):
     seeded = ["--config.privacy.seed=3"]
     assert sweep([cell(1.0)], *seeded).status == 0
@@ -131,6 +137,7 @@ def test_a_sweep_resumes_under_another_spelling_of_its_path(here, sweep):
     assert "Together, the 2 run(s)" in outcome.out
 
 
+@pytest.mark.slow
 def test_each_release_states_the_total_as_the_sweep_grows(here, sweep, command):
     for count in (2, 3):
         table = sweep([cell(rate + 1.0) for rate in range(count)]).out

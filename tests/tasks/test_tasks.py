@@ -23,6 +23,7 @@ def scored(task, logits, labels):
     return task.scores(task.outcomes(logits, labels), labels)
 
 
+@pytest.mark.slow
 def test_the_loss_pulls_the_probabilities_towards_the_targets(task):
     targets = task.targets(LABELS[task.name], CLASSES)
     gradient = jax.grad(lambda logits: task.losses(logits, targets).sum())(LOGITS)

@@ -11,6 +11,7 @@ from tests.helpers import flat
 from tests.toys import noisy_sums, toy
 
 
+@pytest.mark.slow
 def test_batches_are_poisson_samples():
     counts = noisy_sums(toy(np.eye(1000), batch_size=10, steps=1500, devices=2))
     assert_allclose(counts, counts.round(), atol=1e-3)
@@ -22,6 +23,7 @@ def test_batches_are_poisson_samples():
     assert touched == pytest.approx(0.634, abs=0.015)
 
 
+@pytest.mark.slow
 def test_empty_batches_are_noisy_counted_updates():
     with toy(np.ones((100, 2000)), batch_size=1, sigma=1.0, steps=600) as trainer:
         drawn, moves, before = [], [], 0
@@ -70,6 +72,7 @@ def test_what_a_padding_row_holds_changes_nothing(filling, monkeypatch):
     assert_allclose(noisy_sums(trainer), [[0.6, 1.3]], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("devices", [1, 2, 4])
 @pytest.mark.parametrize("accumulation_steps", [1, 4, 16])
 def test_noise_is_added_once_and_divided_by_b(devices, accumulation_steps):
@@ -98,6 +101,7 @@ def test_views_are_averaged_before_they_are_clipped(views_per_chunk):
     assert_allclose(noisy_sums(trainer), [[0.6, 0.8]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_chunks_that_do_not_divide_the_views_count_each_once():
     views = np.random.default_rng(0).normal(size=(1, 5, 4)) / 10
     assert_allclose(noisy_sums(toy(views, views_per_chunk=3)), views.mean(axis=1), rtol=1e-5)
@@ -107,10 +111,12 @@ def test_each_record_is_clipped_over_all_layers_together():
     assert_allclose(noisy_sums(toy([[3, 4], [0, 0.5]])), [[0.6, 1.3]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_gradient_within_the_clip_norm_is_divided_by_it():
     assert_allclose(noisy_sums(toy([[3, 4]], clip_norm=10.0)), [[0.3, 0.4]], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_records_that_are_not_finite_add_nothing():
     trainer = toy([[3, 4], [np.nan, 0], [np.inf, 0], [0, 0]])
     assert_allclose(noisy_sums(trainer), [[0.6, 0.8]], rtol=1e-6)

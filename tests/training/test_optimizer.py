@@ -47,6 +47,7 @@ def footprint():
     return len(jax.live_arrays()), psutil.Process().memory_info().rss
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
 def test_it_descends_resumes_exactly_and_does_not_grow(name, tmp_path):
     options = {"optimizer": ALL[name], "ema_decay": 0.9}
@@ -66,6 +67,7 @@ def test_it_descends_resumes_exactly_and_does_not_grow(name, tmp_path):
         assert footprint()[1] < resident + 40 * 2**20
 
 
+@pytest.mark.slow
 def test_the_optimisers_all_differ():
     def path(transform):
         weights = {"w": np.float32([1, -2])}
@@ -78,6 +80,7 @@ def test_the_optimisers_all_differ():
     assert len({path(each) for each in ALL.values()}) == len(ALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "rates"),
     [

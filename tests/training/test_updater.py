@@ -37,6 +37,7 @@ def slow_result():
     return slow_dp_sgd.train(WRN, VIEWS, IMAGES, LABELS, PLAN, Secret.from_seed(0), 0.1, 0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "layout",
     [
@@ -60,6 +61,7 @@ def test_agrees_with_slow_dp_sgd(layout):
         assert np.linalg.norm(flat(ours) - slow) < 2e-3 * np.linalg.norm(slow - start)
 
 
+@pytest.mark.slow
 def test_mode_none_is_plain_optax():
     model = Model(TanhCNN().network(3), (8, 8, 3))
     plan = Plan(24, 9, 3, 0.0, None, 1e-5)
@@ -104,6 +106,7 @@ def shift_from_one_huge_record(model, views, conv, precision):
     return np.linalg.norm(total(3) - total(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("conv", BACKENDS)
 @pytest.mark.parametrize(
@@ -132,6 +135,7 @@ def test_only_uint8_images_and_no_float64_reach_the_device():
     assert all(array.dtype != np.float64 for array in jax.live_arrays())
 
 
+@pytest.mark.slow
 def test_the_compiled_step_is_the_same_whatever_the_batch_size():
     trainer = toys.toy(np.ones((4096, 6)), batch_size=64, steps_per_call=4)
     small = trainer.updater

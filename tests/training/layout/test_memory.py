@@ -93,6 +93,7 @@ def test_a_size_that_cannot_fit_is_refused_with_the_largest_that_does(monkeypatc
     assert device.compilations <= 3
 
 
+@pytest.mark.slow
 def test_the_refusal_names_a_size_that_really_fits(command, monkeypatch):
     monkeypatch.setattr(memory, "overhead", lambda: 0)
     flags = tiny_flags({"training.memory_limit_gb": 0.05, "training.per_device_batch_size": 4000})
@@ -106,6 +107,7 @@ def test_the_refusal_names_a_size_that_really_fits(command, monkeypatch):
         assert outcome.status == status
 
 
+@pytest.mark.slow
 def test_remat_and_chunks_really_save_memory_and_evaluation_needs_less():
     recipe = recipe_of(
         tiny_config({"model.name": "wrn", "model.depth": 16, "augment.multiplicity": 16})
@@ -127,6 +129,7 @@ def test_remat_and_chunks_really_save_memory_and_evaluation_needs_less():
     assert scoring.forward.memory_analysis().temp_size_in_bytes < remat
 
 
+@pytest.mark.slow
 def test_each_further_ode_step_costs_only_its_state():
     def needed(steps):
         config = jax_privacy.load_config("ode_net")
@@ -152,6 +155,7 @@ def run_out_of_memory(monkeypatch, when):
     monkeypatch.setattr(Updater, "total", failing)
 
 
+@pytest.mark.slow
 def test_running_out_of_memory_in_mid_update_changes_nothing(monkeypatch, capsys):
     gradients = np.random.default_rng(0).normal(size=(100, 2, 6))
     expected = noisy_sums(toy(gradients, 50, sigma=1.0, steps=4))

@@ -15,6 +15,8 @@ from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.updater import Updater
 from tests.helpers import tiny_config
 
+pytestmark = pytest.mark.slow
+
 AUTO = Layout(1, 4, "auto")
 
 
