@@ -22,7 +22,7 @@ def get_config():
     config.task.balance = True
     config.privacy.epsilon = 3.0
     config.privacy.statistics_noise_multiplier = 0.0
-    config.privacy.clip_norm = 1.0
+    config.privacy.clip_norm = 0.25
     # Every record in every update, up to this many: large batches drown the noise best.
     config.training.batch_size = 16_384
     config.training.cap_batch_size = True
@@ -31,5 +31,5 @@ def get_config():
     config.optimizer.momentum = 0.9
     # The rate follows N and ε by itself: it is the most that keeps the noise within this step.
     config.optimizer.learning_rate = 8.0
-    config.optimizer.max_noise_step = 0.004
+    config.optimizer.max_noise_step = 0.0035
     return config

@@ -39,8 +39,9 @@ class Calibration:
 
 
 class Aims(NamedTuple):
-    """`class_weights` are those that training used, if it was balanced."""
+    """The first two are None unless training was balanced."""
 
+    class_counts: np.ndarray | None
     class_weights: np.ndarray | None
     sensitivity: float
     positive: int | None
@@ -115,8 +116,9 @@ class Temperatures:
         start = int(total.argmin())
         rising = scipy.optimize.isotonic_regression(total[start:]).x
         scale = float(np.exp(np.interp(0, rising, np.log(_SCALES[start:]))))
-        # These thresholds take the shift out again, so the decisions stay as balanced as training.
-        thresholds = scipy.special.softmax(self._shift)
+        # The class that most exceeds its usual share gives the best balanced accuracy.
+        counts = np.ones(self.classes) if self.aims.class_counts is None else self.aims.class_counts
+        thresholds = counts / counts.sum()
         return Calibration(
             (scale,) * self.classes, (*self._shift.tolist(),), (*thresholds.tolist(),)
         )

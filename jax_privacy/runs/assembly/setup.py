@@ -127,10 +127,11 @@ class Setup:
 
     def aims(self, plan: Plan, secret: Secret) -> Aims:
         """The `task` settings, with the class weights that they call for measured."""
-        task, weights = self.config.task, None
+        task, counts, weights = self.config.task, None, None
         if task.balance:
-            weights = classes.class_weights(self.data.train, len(self.data.classes), plan, secret)
-        return Aims(weights, task.sensitivity, self.positive_class)
+            counts = classes.class_counts(self.data.train, len(self.data.classes), plan, secret)
+            weights = classes.class_weights(counts, plan.num_examples)
+        return Aims(counts, weights, task.sensitivity, self.positive_class)
 
     @functools.cached_property
     def positive_class(self) -> int | None:

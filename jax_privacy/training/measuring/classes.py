@@ -14,17 +14,24 @@ from jax_privacy.tasks.calibration import Calibration, Calibrator
 _RECORDS_AT_ONCE = 256
 # A weight below 1 throws signal away and leaves the noise as it is. So a class is weighed down only
 # to this many times the rarest, and never to less than this share of an even class's size.
-_IMBALANCE_LEFT, _LEAST_SHARE_KEPT = 4, 0.4
+_IMBALANCE_LEFT, _LEAST_SHARE_KEPT = 8, 0.4
 # With several labels, a record counts in full for up to this many of them.
 _LABELS_COUNTED = 4
 
 
-def class_weights(split: Split, classes: int, plan: Plan, secret: Secret) -> np.ndarray:
-    """From 0 to 1 for each class. They follow from the labels and the secret alone."""
+def class_counts(split: Split, classes: int, plan: Plan, secret: Secret) -> np.ndarray:
+    """They follow from the labels and the secret alone, so a resumed run gets the same."""
     bound = 1.0 if split.labels.ndim == 1 else np.sqrt(_LABELS_COUNTED)
     rows = _by_record(split, lambda at: _has_class(split.labels[at], classes))
     counts = statistics.private_sum(rows, bound, plan, secret, statistics.CLASS_COUNTS)
-    most = max(_IMBALANCE_LEFT * counts.min(), _LEAST_SHARE_KEPT * plan.num_examples / classes)
+    # A count that is smaller than its noise says only that the class is rare.
+    deviation = bound * statistics.noise_multiplier(plan, statistics.CLASS_COUNTS)
+    return np.asarray(np.maximum(counts, max(deviation, 1)))
+
+
+def class_weights(counts: np.ndarray, records: int) -> np.ndarray:
+    """From 0 to 1 for each class."""
+    most = max(_IMBALANCE_LEFT * counts.min(), _LEAST_SHARE_KEPT * records / len(counts))
     return np.asarray(most / np.maximum(counts, most))
 
 

@@ -11,13 +11,13 @@ from jax_privacy.models import layers
 from jax_privacy.privacy import statistics
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.tasks import SINGLE_LABEL, TASKS
+from jax_privacy.tasks import TASKS
 from jax_privacy.tasks.calibration import Aims
 from jax_privacy.training.measuring import classes, feature_statistics
 from tests import toys
 
 NAMES = (statistics.MEANS, statistics.COVARIANCE, statistics.CLASS_COUNTS, statistics.CALIBRATION)
-AIMS = Aims(None, 0.0, None)
+AIMS = Aims(None, None, 0.0, None)
 
 
 def plan_for(count, sigma):
@@ -27,7 +27,7 @@ def plan_for(count, sigma):
 
 
 def counts(values, labels, groups, plan, secret):
-    classes.class_weights(Split(None, labels, groups), values.shape[1], plan, secret)
+    classes.class_counts(Split(None, labels, groups), values.shape[1], plan, secret)
 
 
 def calibration(values, labels, groups, plan, secret, aims=AIMS):
@@ -154,7 +154,7 @@ def rare_class(count, seed, rare=1):
 def test_a_rare_class_gets_its_true_risk_and_the_threshold_asked_for(rare, sensitivity):
     (logits, labels), found = rare_class(50_000, 99, rare), []
     for seed in range(9):
-        aims, secret = Aims(None, sensitivity, None), Secret.from_seed(seed)
+        aims, secret = Aims(None, None, sensitivity, None), Secret.from_seed(seed)
         plan = plan_for(3200, 3.1 if sensitivity else 5.3)  # As own_images has them at ε=3.
         task = calibration(*rare_class(3200, seed, rare), None, plan, secret, aims)
         said = task.scores(task.outcomes(logits, labels), labels).predicted
@@ -171,18 +171,24 @@ def test_a_rare_class_gets_its_true_risk_and_the_threshold_asked_for(rare, sensi
         assert ((sensitivities + specificities) / 2).min() > 0.87
 
 
-def test_many_classes_get_their_temperature_and_keep_their_decisions():
+def test_many_classes_get_their_temperature_and_balanced_thresholds():
     generator = np.random.default_rng(0)
     true_logits = generator.normal(0, 2, (5000, 4))
     labels = (true_logits + generator.gumbel(size=(5000, 4))).argmax(axis=1)
     weights = np.array([1, 1, 0.5, 0.1])
     logits = (true_logits + np.log(weights)) / 3
     task = calibration(
-        logits, labels, None, plan_for(5000, 5.0), Secret.from_seed(0), Aims(weights, 0, None)
+        logits,
+        labels,
+        None,
+        plan_for(5000, 5.0),
+        Secret.from_seed(0),
+        Aims(np.array([40, 30, 20, 10]), weights, 0, None),
     )
     error = task.probabilities(logits) - scipy.special.softmax(true_logits, axis=1)
     assert np.abs(error).mean() < 0.02
-    np.testing.assert_equal(*(x.outcomes(logits, labels)[:, 0] for x in (task, SINGLE_LABEL)))
+    assert task.thresholds(4) == pytest.approx([0.4, 0.3, 0.2, 0.1])
+    assert task.predictions(np.array([[0.5, 0.2, 0.1, 0.2]]), "abcd") == [("d", 0.2)]
 
 
 @pytest.mark.parametrize("size", [2, 3])
@@ -200,7 +206,8 @@ def test_a_calibration_is_finite_however_little_the_counts_say(size):
 
 def test_common_classes_are_weighed_down_after_clipping_and_never_up():
     labels = np.repeat([0, 1, 2], [900, 90, 10])
-    weights = classes.class_weights(Split(None, labels), 3, plan_for(1000, 0.01), Secret.fresh())
+    counts = classes.class_counts(Split(None, labels), 3, plan_for(1000, 0.01), Secret.fresh())
+    weights = classes.class_weights(counts, 1000)
     assert weights[0] < 0.5
     assert (weights[1:] == 1).all()
 
