@@ -3,6 +3,7 @@
 import math
 import re
 
+from jax_privacy.privacy import statistics
 from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.privacy.tradeoff import as_percent
 from jax_privacy.release.statement import Statement, SweepJson
@@ -175,6 +176,8 @@ def _method(facts: Statement) -> str:
         text += f" and over up to {facts['images_per_group']} of its images, drawn afresh"
     if facts["clip_norm"] is not None:
         text += ", and divided by the larger of C and its norm"
+    if any(other["name"] == statistics.CLASS_COUNTS for other in facts["other_mechanisms"]):
+        text += ". It was then multiplied by a weight of at most 1, from the noisy class counts"
     noise = (
         ", Gaussian noise of standard deviation σ was added once,"
         if facts["noise_multiplier"]

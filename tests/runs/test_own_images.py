@@ -54,6 +54,7 @@ def test_a_rare_class_is_found_and_everything_measured_is_paid_for(here):
     assert result["sensitivity"] == 1
     assert result["specificity"] > 0.7
     assert result["by"]["sex"].keys() == {"<F>", "M"}
+    assert "a weight of at most 1" in (here / "run/release/privacy.md").read_text()
     page = (here / "run/report.html").read_text()
     assert all(
         part in page
