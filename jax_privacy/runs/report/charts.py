@@ -62,7 +62,7 @@ def roc(answers: Answers, classes: Sequence[str]) -> list[Markup]:
         figure, axes = _square("ROC curve", "1 − specificity", "sensitivity")
         for _, _, is_true, chances in rankings[:_MOST_CURVES]:
             axes.plot(*metrics.roc_curve(is_true, chances)[:2], linewidth=1.3)
-        _name_curves(axes, [classes[number] for number, *_ in rankings])
+        _name_curves(axes, [classes[number] for number, *_ in rankings], "lower right")
         return [_inline(figure, "ROC curve")]
 
 
@@ -84,7 +84,7 @@ def calibration(answers: Answers, classes: Sequence[str]) -> list[Markup]:
             names = [
                 x for number, x in enumerate(classes) if (answers.labels[:, number] >= 0).any()
             ]
-        _name_curves(axes, names)
+        _name_curves(axes, names, "upper left")
         return [_inline(figure, "Calibration curve")]
 
 
@@ -97,10 +97,10 @@ def _square(title: str, across: str, up: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _name_curves(axes: Axes, names: Sequence[str]) -> None:
+def _name_curves(axes: Axes, names: Sequence[str], corner: Any) -> None:
     shown = ["".join(filter(str.isprintable, name))[:28] for name in names[:_MOST_CURVES]]
     # The first line is the diagonal.
-    axes.legend(axes.lines[1:], shown, loc="lower right", frameon=False, fontsize="x-small")
+    axes.legend(axes.lines[1:], shown, loc=corner, frameon=False, fontsize="x-small")
 
 
 def _inline(figure: Figure, description: str) -> Markup:
