@@ -186,6 +186,13 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             "leave data.label_separator and data.classes empty.",
         ),
         (
+            privacy.mode == "private"
+            and privacy.solve_for == "epsilon"
+            and not privacy.statistics_noise_multiplier,
+            "privacy.statistics_noise_multiplier is 0, which takes shares of privacy.epsilon, but "
+            "that is what is solved for. Give it a value, such as 5.",
+        ),
+        (
             bool(data.report_by) and data.name != "csv",
             "data.report_by names columns, but only data.name=csv has any.",
         ),

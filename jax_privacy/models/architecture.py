@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jax_privacy.errors import UserError
+from jax_privacy.models import layers
 from jax_privacy.models.model import Mode, Network
 
 Arrays = dict[str, np.ndarray]
@@ -40,6 +41,10 @@ class Architecture(abc.ABC):
     def adapted(self, weights: Arrays, input_shape: tuple[int, ...]) -> Arrays:
         """Pretrained weights, with any that depend on the images' size brought to this one."""
         return weights
+
+    def is_measured(self, weight: str) -> bool:
+        """Whether that weight is measured privately before training, and so is never trained."""
+        return False
 
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, **{name: getattr(self, name) for name in self.settings()}}
@@ -73,6 +78,9 @@ class BuiltIn(Architecture):
 
     def network(self, classes: int) -> Network:
         return lambda images, mode: self.head(self.features(images, mode), mode, classes)
+
+    def is_measured(self, weight: str) -> bool:
+        return f"{layers.MEASURED}/" in weight
 
     def features_as_json(self) -> dict[str, Any]:
         return {name: x for name, x in self.as_json().items() if name not in self.head_settings}

@@ -87,6 +87,8 @@ def _promise(facts: Statement, guarantee: Guarantee) -> Section:
         "plus δ."
     )
     paragraphs = [opening, meaning]
+    if any(other["name"] == statistics.CALIBRATION for other in facts["other_mechanisms"]):
+        paragraphs.append("The same guarantee covers the calibration and thresholds in model.json.")
     if facts["num_examples_source"] == "counted":
         where = ", here or by a run that is included," * bool(facts["pretrained"] or facts["sweep"])
         paragraphs.append(
@@ -177,7 +179,7 @@ def _method(facts: Statement) -> str:
     if facts["clip_norm"] is not None:
         text += ", and divided by the larger of C and its norm"
     if any(other["name"] == statistics.CLASS_COUNTS for other in facts["other_mechanisms"]):
-        text += ". It was then multiplied by a weight of at most 1, from the noisy class counts"
+        text += ". It was then multiplied by a weight of at most 1, from the class counts"
     noise = (
         ", Gaussian noise of standard deviation σ was added once,"
         if facts["noise_multiplier"]

@@ -14,6 +14,7 @@ from jax_privacy.config import identity
 from jax_privacy.data import dataset
 from jax_privacy.errors import UserError
 from jax_privacy.models.networks.custom import Custom
+from jax_privacy.privacy import statistics
 from jax_privacy.privacy.plan import Plan, PlanJson
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.release import statement
@@ -101,6 +102,8 @@ def _resumed_plan(setup: Setup, folder: SharedFolder, begun: RunRecord) -> Plan:
     plan = Plan.from_json(begun["plan"])
     for doubt in setup.data.doubts:
         console.warn(f"A new run would be refused, but this one has begun. {doubt}")
+    if setup.takes_statistics and all(each.name != statistics.MEANS for each in plan.others):
+        setup.without_statistics()
     if begun["cached_features"] != setup.pipeline.caches_features:
         raise UserError(
             "This run trains a head, on cached features with one host and without them with "

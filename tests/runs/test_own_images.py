@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import haiku as hk
 import numpy as np
 import pytest
 
@@ -10,6 +11,8 @@ from jax_privacy import UserError
 from jax_privacy.config import override
 from jax_privacy.privacy import statistics
 from jax_privacy.runs import running
+from jax_privacy.runs.assembly import planning
+from jax_privacy.runs.assembly.setup import Setup
 from tests import backbones, helpers, own
 
 
@@ -110,6 +113,7 @@ def test_a_model_that_mixes_a_batch_is_calibrated_one_image_at_a_time(here, monk
         ({"task.sensitivity": 0.8}, "needs two"),
         ({"task.positive_class": "Bag"}, "exactly two"),
         ({"model.name": "scattering", "model.feature_statistics": "whiten"}, "takes only"),
+        ({"privacy.statistics_noise_multiplier": 0.0}, "takes shares"),
         ({"data.report_by": "sex"}, "only data.name=csv"),
     ],
 )
@@ -117,3 +121,28 @@ def test_settings_that_do_not_suit_are_refused_before_training(changes, words, t
     with pytest.raises(UserError, match=words):
         jax_privacy.train(helpers.tiny_config(changes), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_users_layer_is_trained_whatever_its_name(here):
+    def network(images, classes):
+        with hk.name_scope("net"):
+            return hk.Linear(classes, name="statistics")(images.reshape(len(images), -1))
+
+    setup = Setup(own.config({"model.function": network}))
+    assert setup.recipe(setup.solve()).trainable == {"net/statistics/w", "net/statistics/b"}
+
+
+@pytest.mark.slow
+def test_a_run_from_when_a_backbones_statistics_were_ignored_resumes(here, monkeypatch):
+    changes = {"model.weights": backbones.save_dinov2(here / "dino"), "model.trainable": "head"}
+    changes |= {
+        "data.image_size": 14,
+        "model.feature_statistics": "mean",
+        "training.checkpoint_every": 2,
+    }
+    config = helpers.tiny_config(changes)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(planning, "takes_statistics", lambda _: False)
+        helpers.crash_after(3, config, "run")
+    assert jax_privacy.train(config, "run")["other_mechanisms"] == []
+    assert not [name for name in helpers.weights(here / "run") if "statistics" in name]

@@ -20,9 +20,13 @@ from jax_privacy.training import optimizer
 from jax_privacy.training.layout.layout import Layout
 
 
-def architecture(config: ConfigDict, pretrained: Pretrained | None) -> Architecture:
+def architecture(
+    config: ConfigDict, pretrained: Pretrained | None, takes_statistics: bool
+) -> Architecture:
     """Pretrained weights fix the settings that they tell of, and the config supplies the rest."""
     settings = {"options": {}, **nest(storable(config))["model"]}
+    if not takes_statistics:
+        settings["feature_statistics"] = "none"
     if pretrained:
         given = pretrained.architecture
         if isinstance(given, BuiltIn) and not pretrained.is_release:

@@ -10,14 +10,13 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from jax_privacy import files, tasks
+from jax_privacy import console, files, tasks
 from jax_privacy.data import dataset
 from jax_privacy.data.dataset import Dataset, Loader
 from jax_privacy.data.records import Records
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError, listing
-from jax_privacy.models import layers
 from jax_privacy.models.architecture import Arrays, BuiltIn
 from jax_privacy.models.model import Model
 from jax_privacy.models.pretrained import Pretrained
@@ -63,6 +62,10 @@ class Setup:
         return dataset.group_name(DataSettings.of(self.config, self.arrays))
 
     @functools.cached_property
+    def takes_statistics(self) -> bool:
+        return planning.takes_statistics(self.config)
+
+    @functools.cached_property
     def data_settings(self) -> DataSettings:
         settings = DataSettings.of(self.config, self.arrays)
         settings = dataclasses.replace(settings, private_folder=lambda: self.private_folder)
@@ -78,7 +81,7 @@ class Setup:
     def blueprint(self) -> Blueprint:
         given = self.pretrained
         return Blueprint(
-            from_config.architecture(self.config, given),
+            from_config.architecture(self.config, given, self.takes_statistics),
             self.data.classes,
             from_config.preprocessing(
                 self.config, self.data.image_shape, given.statistics if given else None
@@ -99,7 +102,7 @@ class Setup:
         folder = self.features_folder if jax.process_count() == 1 else None
         if folder and pipelines.features_are_fixed(blueprint, views, self._trainable, model):
             return pipelines.HeadOnFeatures.of(blueprint, views, self._whole_start(), folder)
-        if planning.takes_statistics(self.config):
+        if self.takes_statistics:
             raise UserError(
                 "model.feature_statistics needs cached features: one host, a fixed backbone, no "
                 "augment.crop_padding and no data.loaded_size. Change those, or set it to none."
@@ -118,6 +121,12 @@ class Setup:
     def keep_copies(self) -> None:
         """For a run that began without merging copies. Call it before any record is made."""
         self.data = dataclasses.replace(self.data, train=self.data.listed, merges_copies=False)
+
+    def without_statistics(self) -> None:
+        """For a run from when model.feature_statistics was ignored for pretrained weights."""
+        self.takes_statistics = False
+        for name in ("blueprint", "model", "_trainable"):
+            vars(self).pop(name, None)
 
     def records(self, class_weights: np.ndarray | None = None) -> Records:
         split, weights = self.train_split, None
@@ -196,15 +205,18 @@ class Setup:
     def initial_weights(self, plan: Plan, secret: Secret) -> Arrays:
         """The weights that the pipeline's model starts from. That may be only a head."""
         weights = self._whole_start()
-        if planning.takes_statistics(self.config):
+        if self.takes_statistics:
             kind = self.config.model.feature_statistics
             weights |= feature_statistics.measure(kind, self.records(), plan, secret)
         return {name: weights[name] for name in self.pipeline.model.shapes}
 
     def _require_known_statistics(self) -> None:
         kind, architecture = self.config.model.feature_statistics, self.blueprint.architecture
+        is_inherited = self.pretrained and self.pretrained.is_release
+        if is_inherited and kind not in ("none", getattr(architecture, "feature_statistics", None)):
+            console.warn(f"model.feature_statistics={kind} is not used: a parent keeps its own.")
         known = architecture.statistics_kinds if isinstance(architecture, BuiltIn) else ()
-        if planning.takes_statistics(self.config) and kind not in known:
+        if self.takes_statistics and kind not in known:
             raise UserError(
                 f"model.feature_statistics is {kind!r}, but {architecture.name} takes only "
                 f"{', '.join(['none', *known])}."
@@ -223,4 +235,6 @@ class Setup:
     @functools.cached_property
     def _trainable(self) -> frozenset[str]:
         names = from_config.trainable_names(self.config.model.trainable, self.model)
-        return frozenset(name for name in names if layers.MEASURED not in name)
+        return frozenset(
+            name for name in names if not self.blueprint.architecture.is_measured(name)
+        )

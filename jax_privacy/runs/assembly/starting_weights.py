@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 from ml_collections import ConfigDict
 
-from jax_privacy.models import layers, pretrained
+from jax_privacy.models import pretrained
 from jax_privacy.models.architecture import Arrays, BuiltIn
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.model import Model
@@ -49,7 +49,9 @@ def for_model(start: Pretrained, blueprint: Blueprint, model: Model, new_head: b
     if isinstance(blueprint.architecture, BuiltIn) and blueprint.architecture != start.architecture:
         new_head = True
     if not start.is_release:  # These are only a place for what will be measured.
-        measured = {name: x for name, x in model.shapes.items() if layers.MEASURED in name}
+        measured = {
+            name: x for name, x in model.shapes.items() if blueprint.architecture.is_measured(name)
+        }
         weights |= {name: np.zeros(like.shape, np.float32) for name, like in measured.items()}
     head = {name: model.shapes[name].shape for name in model.head_names}
     fits = all(name in weights and weights[name].shape == shape for name, shape in head.items())
