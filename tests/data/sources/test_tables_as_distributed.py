@@ -174,6 +174,10 @@ def test_a_column_for_each_label(load, name):
     found = load(columns, name, label_columns=("Mass", "edema"))
     assert found.train.labels.tolist() == [[1, 1], [1, 0], [0, 0], [0, -1]]
     assert (found.classes, found.classes_are_declared) == (("Mass", "edema"), True)
+    spelled = load(
+        {**columns, "Mass": ["1E+00", "1,0", "No", "0.00e0"]}, name, label_columns=("Mass", "edema")
+    )
+    assert (spelled.train.labels == found.train.labels).all()
     with pytest.raises(UserError, match="has '2' for Mass"):
         load({**columns, "Mass": [0, 1, 2, 0]}, name, label_columns=("Mass", "edema"))
 

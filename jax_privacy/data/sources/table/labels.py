@@ -76,7 +76,8 @@ def read(table: Table, settings: DataSettings) -> Labels:
 def _in_columns(table: Table, columns: tuple[str, ...]) -> Labels:
     def of(cells: dict[str, str]) -> np.ndarray:
         answers = [
-            _ANSWERS.get(re.sub(r"(?<=\d)[.,]0+$", "", cells[x]).casefold()) for x in columns
+            _ANSWERS.get(re.sub(r"(?<=\d)([.,]0+)?([eE]\+?0+)?$", "", cells[x]).casefold())
+            for x in columns
         ]
         if None in answers:
             column = columns[answers.index(None)]
