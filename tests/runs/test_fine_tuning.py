@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import pickle
 import shutil
 
@@ -93,7 +94,10 @@ def test_from_a_spreadsheet_to_predictions_elsewhere(command, tmp_path):
     ungrouped = ["evaluate", "--model=elsewhere", *flags[:3]]
     assert "trained with data.group_column='patient_id'" in command(*ungrouped).err
     everything = command(*ungrouped, "--config.data.holdout=1")
-    assert (everything.out, everything.err) == (outcome.out, "")
+    assert not everything.err
+    # Only the intervals differ, since these resample images and those resampled patients.
+    found, expected = (json.loads(each.out) | {"intervals": None} for each in (everything, outcome))
+    assert found == expected
 
 
 @pytest.mark.parametrize("form", ["dill", "npz", "orbax"])
