@@ -37,7 +37,9 @@ def test_training_needs_no_package_that_its_config_does_not_use(tmp_path):
     unused += ["tensorflow_datasets", "jinja2", "charset_normalizer"]
     program = f"""
 import sys
-sys.modules.update(dict.fromkeys({unused}))
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda x, *more: None if x in {unused} else find(x, *more)
 from jax_privacy import cli
 sys.exit(cli.main())
 """

@@ -37,7 +37,13 @@ def test_a_run_learns_and_leaves_its_folder(command, tmp_path):
     assert b"accuracy" in next((workdir / "tensorboard").iterdir()).read_bytes()
     assert read_json(workdir / "config.json")["privacy"]["epsilon"] == result["epsilon"]
     released = {path.name for path in (workdir / "release").iterdir()}
-    assert released == {"model.safetensors", "model.json", "privacy.json", "privacy.md"}
+    assert released == {
+        "model.safetensors",
+        "model.json",
+        "privacy.json",
+        "privacy.md",
+        "README.md",
+    }
     assert (workdir / "private").stat().st_mode & 0o777 == 0o700
     assert not (workdir / "private" / "secret").exists()
 
