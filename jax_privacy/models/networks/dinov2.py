@@ -48,7 +48,9 @@ class DinoV2(BuiltIn):
         x = jnp.concatenate([jnp.repeat(token, count, axis=0).astype(x.dtype), x], axis=1)
         x = layers.add(x, places)
         for number in range(self.depth):
-            x = mode.block(functools.partial(_block, mode=mode, name=f"encoder.layer.{number}"))(x)
+            # Only the class token is read from the last block, so it computes no others.
+            kept, name = 1 if number == self.depth - 1 else None, f"encoder.layer.{number}"
+            x = mode.block(functools.partial(_block, mode=mode, name=name, kept=kept))(x)
         return _layer_norm(x[:, 0], "layernorm").astype(jnp.float32)
 
     def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
@@ -80,14 +82,14 @@ class DinoV2(BuiltIn):
         return weights | {_POSITIONS: _resized_positions(weights[_POSITIONS], *input_shape[:2])}
 
 
-def _block(x: jax.Array, mode: Mode, name: str) -> jax.Array:
+def _block(x: jax.Array, mode: Mode, name: str, kept: int | None) -> jax.Array:
     width = x.shape[-1]
-    entry = _layer_norm(x, f"{name}.norm1")
+    entry, x = _layer_norm(x, f"{name}.norm1"), x[:, :kept]
     query, key, value = (
-        _dense(entry, f"{name}.attention.attention.{role}", mode, width).reshape(
-            *x.shape[:2], -1, _HEAD_WIDTH
+        _dense(tokens, f"{name}.attention.attention.{role}", mode, width).reshape(
+            *tokens.shape[:2], -1, _HEAD_WIDTH
         )
-        for role in ("query", "key", "value")
+        for role, tokens in (("query", entry[:, :kept]), ("key", entry), ("value", entry))
     )
     attended = jax.nn.dot_product_attention(query, key, value).reshape(x.shape)
     x += _scaled(
