@@ -22,6 +22,7 @@ def get_config():
     config.task.balance = True
     config.privacy.epsilon = 3.0
     config.privacy.statistics_noise_multiplier = 0.0
+    config.privacy.hide_size = True
     config.privacy.clip_norm = 0.25
     # Every record in every update, up to this many: large batches drown the noise best.
     config.training.batch_size = 16_384

@@ -21,9 +21,13 @@ def warn(message: str) -> None:
 
 
 def counted(items: Iterable[Item], total: int, label: str) -> Iterator[Item]:
-    """Shows a bar if going through the items takes more than a moment; in a log, a line."""
+    """Shows a bar if going through the items takes more than a moment; in a log, a line.
+
+    Neither gives the count, which may be the private number of records.
+    """
     if sys.stderr.isatty():
-        yield from tqdm(items, label, total, leave=False, file=sys.stderr, delay=3)
+        layout = "{desc}: {percentage:3.0f}%|{bar:16}| {remaining} left"
+        yield from tqdm(items, label, total, False, sys.stderr, delay=3, bar_format=layout)
         return
     last_line = time.monotonic()
     for done, item in enumerate(items):

@@ -19,6 +19,10 @@ class Stopped(RunError):  # noqa: N818
         self.signal_number = signal_number
 
 
+class Diverged(RunError):  # noqa: N818
+    """The weights are no longer finite. Running it again would give the same."""
+
+
 class LostContact(RunError):  # noqa: N818
     """Another host of the run has stopped answering."""
 

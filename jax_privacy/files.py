@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, and reading them back."""
 
+import datetime
 import hashlib
 import json
 import os
@@ -11,6 +12,8 @@ from typing import Any
 from jax_privacy.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
+# What Markdown could read as markup in the middle of a line. An underscore inside a word is not.
+_MARKUP = re.compile(r"[\\*`\[\]~&$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def write_atomically(path: Path, content: bytes | str, mode: int = 0o666) -> None:
@@ -77,6 +80,12 @@ def csv_text(text: str) -> str:
     return f"'{text}" if is_formula and not re.fullmatch(r"[+-]?[\d.]*", text) else text
 
 
+def markdown_text(line: str) -> str:
+    """Column names and the like stay text, on one line."""
+    line = " ".join(line.encode(errors="backslashreplace").decode().split())
+    return _MARKUP.sub(r"\\\g<0>", line).replace("<", "&lt;")
+
+
 def json_sha256(record: Mapping[str, Any]) -> str:
     """A hash of the content, which ignores indentation and the order of keys."""
     return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()
@@ -85,6 +94,10 @@ def json_sha256(record: Mapping[str, Any]) -> str:
 def sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def today() -> str:
+    return datetime.date.today().isoformat()
 
 
 def cache_folder() -> Path:

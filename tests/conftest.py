@@ -1,5 +1,6 @@
 """Four simulated devices, quick compilation, and no way to reach a real download address."""
 
+import contextlib
 import gc
 import os
 import tempfile
@@ -65,3 +66,22 @@ def forget_compiled_programs():
     yield
     jax.clear_caches()
     gc.collect()
+
+
+@pytest.fixture
+def sweep(here, command, monkeypatch):
+    """Runs a sweep of own.py's cells, with its jobs in this process, which is much quicker."""
+    from jax_privacy.sweeps import execution, job
+
+    def run_here(jobs, *_):
+        for each in jobs:
+            with each.log.open("a") as log, contextlib.redirect_stderr(log):
+                job._train(each)
+
+    def run(cells, *words):
+        stated = {"config": "own.py", "cells": cells}
+        (here / "grid.py").write_text(f"def get_experiment():\n    return {stated!r}\n")
+        return command("sweep", "--experiment=grid.py", "--workdir=sweep", *words)
+
+    monkeypatch.setattr(execution, "_run_here", run_here)
+    return run

@@ -34,7 +34,7 @@ def test_the_gpu_check_passes_on_a_cpu_with_a_plain_python(tmp_path):
 @pytest.mark.slow
 def test_training_needs_no_package_that_its_config_does_not_use(tmp_path):
     unused = ["matplotlib", "pooch", "submitit", "prv_accountant", "huggingface_hub", "pyarrow"]
-    unused += ["tensorflow_datasets", "jinja2", "charset_normalizer"]
+    unused += ["tensorflow_datasets", "jinja2", "charset_normalizer", "sklearn"]
     program = f"""
 import sys
 from importlib.machinery import PathFinder

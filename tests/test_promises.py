@@ -33,6 +33,8 @@ COMMAND_LINES = [
     "predict --model=D --config=C a.png b.png",
     "audit --config=C --workdir=D --canaries=mislabelled --count=100",
     "verify D",
+    "budget L --json",
+    "sweep --experiment=E --select=auc --total_epsilon=3",
     "predict --model=D --probabilities a.png",
     "export --model=D --config=C --onnx=F",
 ]

@@ -2,8 +2,11 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from pathlib import Path
+from typing import NotRequired
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -18,7 +21,7 @@ from jax_privacy.errors import RunError, UserError
 from jax_privacy.models.model import SPARE_WEIGHTS
 from jax_privacy.privacy.plan import Plan, PlanJson
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.runs import running, sameness
+from jax_privacy.runs import running, sameness, spending
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runs.folder.formats import Identity
@@ -37,6 +40,8 @@ _COUNTS = (10, 1_000_000)
 
 class Result(PlanJson):
     epsilon_lower_bound: float
+    # An audit by version 0.1.0 lacks it.
+    epsilon_empirical: NotRequired[float]
     confidence: float
     exceeds_claim: bool
     canaries: str
@@ -70,13 +75,21 @@ def audit(
         if begun := _begun(folder):
             sameness.require(folder, begun, setup, settings)
         if not (folder / RESULT).exists():
-            plan, scores, included = _train_with_canaries(setup, kind, count)
+            spend = functools.partial(_spending, setup, folder, spending.new_id())
+            plan, scores, included = _train_with_canaries(setup, kind, count, spend)
+            # An audit starts afresh if it is killed, so it is entered only once it has figures.
+            spend(plan).enter()
             record = {"settings": settings, "fingerprints": setup.fingerprints}
             files.write_json(folder / "private" / RESULT, record, _MARKER_VERSION)
             is_private = canaries.KINDS[kind].scores_training_images and not setup.data.public
             _write(folder, is_private, plan, scores, included, kind)
         home = folder / _PRIVATE_FIGURES if (folder / _PRIVATE_FIGURES).exists() else folder
         return files.read_json(home / RESULT, _RESULT_VERSION), home
+
+
+def _spending(setup: Setup, folder: Path, audit_id: str, plan: Plan) -> spending.Spending:
+    ledger = spending.ledger_of(setup.config, audit_id, None)
+    return spending.Spending(setup, plan, "audit", folder, audit_id, ledger)
 
 
 def _begun(folder: Path) -> Identity | None:
@@ -92,19 +105,20 @@ def _write(
 ) -> None:
     home = folder / _PRIVATE_FIGURES if is_private else folder
     home.mkdir(exist_ok=True)
-    found = bound.lower_bound(scores, included, plan.delta)
-    plot.write(plan, scores, included, found, home / "audit.png")
-    result = _result(plan, found, kind, len(scores))
+    result = _result(plan, scores, included, kind)
+    plot.write(plan, scores, included, result["epsilon_empirical"], home / "audit.png")
     files.write_json(home / RESULT, result, _RESULT_VERSION)
     if is_private:
-        withheld = dict.fromkeys(("epsilon_lower_bound", "exceeds_claim", "guesses", "correct"))
+        withheld = dict.fromkeys(
+            ("epsilon_lower_bound", "epsilon_empirical", "exceeds_claim", "guesses", "correct")
+        )
         files.write_json(
             folder / RESULT, {**result, **withheld, "figures": _PRIVATE_FIGURES}, _RESULT_VERSION
         )
 
 
 def _train_with_canaries(
-    setup: Setup, kind: str, count: int
+    setup: Setup, kind: str, count: int, spend: Callable[[Plan], spending.Spending]
 ) -> tuple[Plan, np.ndarray, np.ndarray]:
     dataset.refuse_doubts(setup.data.doubts)
     config = setup.config
@@ -123,11 +137,14 @@ def _train_with_canaries(
         )
 
     # N is public, so it counts the canaries that are expected, not those that the coins chose.
-    plan = planning.solved_plan(config, len(records_with(np.arange(count) % 2 == 0)), setup.lineage)
+    size = planning.size(config, len(records_with(np.arange(count) % 2 == 0)), secret)
+    plan = planning.solved_plan(config, size, setup.lineage)
     setup.require_sound_parent()
+    spend(plan).require_room()
     records = records_with(included)
     recipe = dataclasses.replace(planted.recipe(setup.recipe(plan)), record=records.shapes)
-    console.say(planning.describe(plan, config))
+    if not plan.hides_size:  # Its count is not paid for until the end.
+        console.say(planning.describe(plan, config))
     updater = running.compile_updater(setup, recipe)
     weights = {SPARE_WEIGHTS: np.zeros(count, np.float32)} | setup.initial_weights(plan, secret)
     start = recipe.initial_state({name: weights[name] for name in recipe.objective.model.shapes})
@@ -147,14 +164,17 @@ def _train_with_canaries(
     return plan, planted.scores(trainer.state, logits), included
 
 
-def _result(plan: Plan, found: bound.Bound, kind: str, count: int) -> Result:
+def _result(plan: Plan, scores: np.ndarray, included: np.ndarray, kind: str) -> Result:
+    found = bound.lower_bound(scores, included, plan.delta)
     return {
         "epsilon_lower_bound": math.floor(found.epsilon * 1000) / 1000,
+        "epsilon_empirical": math.floor(bound.empirical_epsilon(scores, included, plan) * 1000)
+        / 1000,
         "confidence": bound.CONFIDENCE,
-        "exceeds_claim": found.epsilon > plan.epsilon,
+        "exceeds_claim": found.epsilon > plan.epsilon or bound.refutes(scores, included, plan),
         **plan.as_json(),
         "canaries": kind,
-        "count": count,
+        "count": len(scores),
         "guesses": found.guesses,
         "correct": found.correct,
         "releasable": False,

@@ -1,16 +1,26 @@
-"""One-run auditing (Steinke, Nasr and Jagielski 2023): from guesses to a lower bound on ε."""
+"""One-run auditing: from guesses about canaries to a lower bound on ε.
+
+Steinke, Nasr and Jagielski (2023) test one (ε, δ). Mahloujifar, Melis and Chaudhuri (2024) test a
+whole trade-off curve with the same guesses, which refutes more.
+"""
 
 import dataclasses
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy.optimize
 import scipy.special
 import scipy.stats
 
+from jax_privacy.privacy.accounting import NOISE_RANGE
+from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.tradeoff import MU_DELTA, Profile
+
 CONFIDENCE = 0.95
 # Each rule calls this share of the highest scores "in", and as many of the lowest "out". The
 # best rule is reported, so each is tested at a quarter of the allowed error.
 GUESSED_SHARES = (0.005, 0.02, 0.08, 0.3)
+_ERROR = (1 - CONFIDENCE) / len(GUESSED_SHARES)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,21 +32,68 @@ class Bound:
 
 def lower_bound(scores: np.ndarray, included: np.ndarray, delta: float) -> Bound:
     """For canaries that were each included by a fair coin. A high score says "included"."""
+    bounds = [
+        Bound(_largest_refuted(len(scores), guesses, correct, delta, _ERROR), guesses, correct)
+        for guesses, correct in _guesses(scores, included)
+    ]
+    return max(bounds, key=lambda bound: bound.epsilon)
+
+
+def refutes(scores: np.ndarray, included: np.ndarray, plan: Plan) -> bool:
+    """Whether the guesses are too good for the trade-off curve of the plan's updates."""
+    curve = Profile.of(plan.mechanism.events(plan, plan.steps), min(plan.delta, MU_DELTA))
+    return any(
+        refutes_curve(len(scores), guesses, correct, curve.least_false_positive_rate, _ERROR)
+        for guesses, correct in _guesses(scores, included)
+    )
+
+
+def empirical_epsilon(scores: np.ndarray, included: np.ndarray, plan: Plan) -> float:
+    """The ε of the least noise with which the plan's updates are still refuted."""
+
+    def with_noise(exponent: float) -> Plan:
+        return dataclasses.replace(plan, noise_multiplier=10**exponent, clip_norm=1.0, others=())
+
+    low, high = np.log10(NOISE_RANGE) + np.array([1e-9, -1e-9])
+    if not (plan.steps and refutes(scores, included, with_noise(high))):
+        return 0.0
+    while high - low > 5e-4:
+        middle = (low + high) / 2
+        low, high = (
+            (low, middle) if refutes(scores, included, with_noise(middle)) else (middle, high)
+        )
+    return with_noise(high).epsilon
+
+
+def refutes_curve(
+    canaries: int, guesses: int, correct: int, least_rate: Callable[[float], float], error: float
+) -> bool:
+    """Mahloujifar et al.'s Algorithm 3. `least_rate` gives the false positives that a test needs.
+
+    Suppose that so many right guesses had a chance of `error`. The curve then forces some chance
+    on each smaller number too, and it is refuted if those add up to more than there is.
+    """
+    right, wrong = error * correct / canaries, error * (guesses - correct) / canaries
+    for count in range(correct - 1, -1, -1):
+        rise = least_rate(right) - wrong
+        if rise <= 0 or right + wrong > guesses / canaries:
+            break
+        right, wrong = right + rise * count / (guesses - count), wrong + rise
+    return right + wrong > guesses / canaries
+
+
+def _guesses(scores: np.ndarray, included: np.ndarray) -> Iterator[tuple[int, int]]:
+    """How many guesses each rule makes, and how many of them are right."""
     by_score = included[np.argsort(scores, kind="stable")]
-    allowed_error = (1 - CONFIDENCE) / len(GUESSED_SHARES)
-    bounds = []
     for share in GUESSED_SHARES:
         side = max(int(share * len(scores)), 1)
-        correct = int(by_score[-side:].sum() + (~by_score[:side]).sum())
-        epsilon = _largest_refuted(len(scores), 2 * side, correct, delta, allowed_error)
-        bounds.append(Bound(epsilon, 2 * side, correct))
-    return max(bounds, key=lambda bound: bound.epsilon)
+        yield 2 * side, int(by_score[-side:].sum() + (~by_score[:side]).sum())
 
 
 def chance_of_doing_as_well(
     canaries: int, guesses: int, correct: int, epsilon: float, delta: float
 ) -> float:
-    """Bounds the chance of so many right guesses under (ε, δ)-privacy: their Theorem 5.2."""
+    """Bounds the chance of so many right guesses under (ε, δ): Steinke et al.'s Theorem 5.2."""
     hits = scipy.stats.binom(guesses, scipy.special.expit(epsilon))
     shortfalls = np.arange(1, correct + 1)
     slack = np.max(np.cumsum(hits.pmf(correct - shortfalls)) / shortfalls, initial=0)

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from jax_privacy.auditing.bound import CONFIDENCE, Bound
+from jax_privacy.auditing.bound import CONFIDENCE
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.tradeoff import best_true_positive_rates
 
 
-def write(plan: Plan, scores: np.ndarray, included: np.ndarray, found: Bound, path: Path) -> None:
+def write(plan: Plan, scores: np.ndarray, included: np.ndarray, epsilon: float, path: Path) -> None:
     ranked = included[np.argsort(-scores, kind="stable")]
     true, false = (np.cumsum(each) / max(each.sum(), 1) for each in (ranked, ~ranked))
     # Further left, a rate rests on fewer than ten canaries and is mostly chance.
@@ -27,8 +27,6 @@ def write(plan: Plan, scores: np.ndarray, included: np.ndarray, found: Bound, pa
     axes.set(
         xlim=(lowest, 1), ylim=(lowest, 1.05), xlabel="False positives", ylabel="True positives"
     )
-    axes.set_title(
-        f"ε ≥ {math.floor(found.epsilon * 100) / 100:.2f} at {CONFIDENCE:.0%} confidence"
-    )
+    axes.set_title(f"ε ≥ {math.floor(epsilon * 100) / 100:.2f} at {CONFIDENCE:.0%} confidence")
     axes.legend(loc="lower right", fontsize="small")
     figure.savefig(path, dpi=130)

@@ -98,6 +98,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--epsilons", metavar="1,2,4", help="with --config: the budgets to train at")
     add("--seeds", type=int, metavar="N", help="how many runs for each row")
     add("--workdir", metavar="DIR", help="the sweep's folder (default: runs/sweep-<name>)")
+    add(
+        "--select",
+        metavar="METRIC",
+        help="release only the best row, by accuracy, balanced_accuracy, auc or loss",
+    )
+    add("--total_epsilon", type=float, metavar="X", help="with --select: what all runs may spend")
     add("--dry_run", action="store_true", help="print each row's plan and cost, and stop")
     add(
         "--slurm",
@@ -109,6 +115,10 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("table", "Write the table and plot of a sweep, finished or not.")
     add("folder", metavar="DIR", help="the sweep's folder")
+
+    add = command("budget", "Show what the runs in a ledger have spent, and what is left.")
+    add("ledger", metavar="LEDGER", help="the file that privacy.ledger names")
+    add("--json", action="store_true", help="print JSON")
 
     add = command("audit", "Train with canaries, to measure a lower bound on ε.", config=True)
     add("--workdir", metavar="DIR", help="where audit.json goes (default: runs/audit-<config>-…)")

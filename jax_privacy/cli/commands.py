@@ -8,7 +8,7 @@ import json
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 
@@ -17,6 +17,9 @@ from jax_privacy import console, files
 from jax_privacy.config import load_config, override, validate
 from jax_privacy.config.flat import storable
 from jax_privacy.errors import UserError, listing
+
+if TYPE_CHECKING:
+    from jax_privacy.sweeps.definition import Experiment
 
 # Of what `plan --json` prints.
 _PLAN_VERSION = 1
@@ -84,6 +87,8 @@ def sweep(arguments: Namespace) -> int:
         arguments.experiment and arguments.epsilons
     ):
         raise UserError("Give either --experiment=E, or --config=C with --epsilons=1,2,4.")
+    if arguments.total_epsilon is not None and arguments.select is None:
+        raise UserError("--total_epsilon needs a metric to choose by, such as --select=accuracy.")
     if arguments.experiment:
         experiment = definition.from_file(source, overrides, arguments.seeds)
     else:
@@ -91,22 +96,54 @@ def sweep(arguments: Namespace) -> int:
         stated = {"title": Path(source).stem, "config": source, "grid": grid}
         experiment = definition.build(stated, overrides, arguments.seeds)
 
+    folder = Path(arguments.workdir or Path("runs", f"sweep-{Path(source).stem}"))
+    if arguments.select is not None:
+        return _search(arguments, experiment, folder)
+
     from jax_privacy.sweeps import running
 
     if arguments.dry_run:
         print(running.dry_run(experiment))
         return 0
-    folder = Path(arguments.workdir or Path("runs", f"sweep-{Path(source).stem}"))
     unfinished = running.run(experiment, folder, _slurm_options(arguments.slurm))
     print((folder.expanduser() / "table.md").read_text(encoding="utf-8"), end="")
     console.say(f"The table and the plot are in {folder}.")
     return 1 if unfinished else 0
 
 
+def _search(arguments: Namespace, experiment: "Experiment", folder: Path) -> int:
+    from jax_privacy.cli import summary
+    from jax_privacy.sweeps.search import running
+    from jax_privacy.sweeps.search.request import Request
+
+    request = Request(experiment, arguments.select, arguments.total_epsilon)
+    if arguments.dry_run:
+        print(running.dry_run(request))
+        return 0
+    result = running.run(request, folder, _slurm_options(arguments.slurm))
+    print((folder.expanduser() / "table.md").read_text(encoding="utf-8"))
+    print("On the test split:")
+    print(summary.of(result, request.setup().group_name or "image", folder))
+    return 0
+
+
 def table(arguments: Namespace) -> None:
     from jax_privacy.sweeps import tables
+    from jax_privacy.sweeps.search.running import is_search
 
-    print(tables.write(Path(arguments.folder).expanduser()), end="")
+    folder = Path(arguments.folder).expanduser()
+    if not is_search(folder):
+        print(tables.write(folder), end="")
+    elif (folder / "table.md").exists():
+        print((folder / "table.md").read_text(encoding="utf-8"), end="")
+    else:
+        raise UserError(f"{folder} holds a search, which has a table only once it is finished.")
+
+
+def budget(arguments: Namespace) -> None:
+    from jax_privacy.cli import budget_report
+
+    print(budget_report.of(arguments.ledger, arguments.json))
 
 
 def audit(arguments: Namespace) -> int:
@@ -121,7 +158,10 @@ def audit(arguments: Namespace) -> int:
     bound = f"ε ≥ {found['epsilon_lower_bound']} at {found['confidence']:.0%} confidence"
     verdict = "THE CLAIM IS REFUTED" if found["exceeds_claim"] else "consistent with the claim"
     print(f"claimed   {Guarantee.from_json(found)}")
-    print(f"measured  {bound}: {verdict}")
+    print(f"measured  {bound}")
+    if "epsilon_empirical" in found:
+        print(f"by f-DP   ε ≥ {found['epsilon_empirical']}, for curves of this plan's shape")
+    print(f"verdict   {verdict}")
     print(f"files     {folder}")
     return int(found["exceeds_claim"])
 
@@ -183,8 +223,12 @@ def verify(arguments: Namespace) -> int:
     else:
         print(f"Verified: {claim}, and every file matches its hash.")
         print(f"The statement's SHA-256 is {facts['statement_sha256']}.")
-        if sweep := facts["sweep"]:
-            print(f"The {sweep['runs']:,} run(s) of its sweep spend {Guarantee.from_json(sweep)}.")
+        if facts.get("search"):
+            print("That ε is the total of the search that picked it.")
+        for name, total in (("sweep", facts["sweep"]), ("ledger", facts.get("ledger"))):
+            if total:
+                spent = Guarantee.from_json(total)
+                print(f"The {total['runs']:,} run(s) of its {name} spend {spent}.")
     if not facts["releasable"]:
         print(f"It is not releasable:{listing(facts['not_releasable_because'])}")
     return 0

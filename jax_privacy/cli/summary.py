@@ -11,12 +11,10 @@ def of(result: Result, unit: str, workdir: Path) -> str:
     accuracy = "not measured, since there is no evaluation split"
     if result["accuracy"] is not None:
         # With five classes or fewer it is always 100%, which says nothing.
-        top5 = (
-            f"top-5 {result['accuracy_top5']:.2%}, "
-            if result["accuracy_top5"] not in (None, 1)
-            else ""
-        )
-        accuracy = f"{result['accuracy']:.2%} ({top5}last weights {result['accuracy_last']:.2%})"
+        top5 = None if result["accuracy_top5"] == 1 else result["accuracy_top5"]
+        beside = {"top-5": top5, "last weights": result["accuracy_last"]}
+        notes = ", ".join(f"{name} {x:.2%}" for name, x in beside.items() if x is not None)
+        accuracy = f"{result['accuracy']:.2%}" + f" ({notes})" * bool(notes)
     scope = "" if result["epsilon"] is None else f" per {unit}"
     speed = f"{result['examples_per_second']:,.1f} examples/s"
     rows = [

@@ -15,9 +15,15 @@ SOLVED_FIELDS = {
     "epsilon": "privacy.epsilon",
 }
 
-# These change speed, memory or logging only, so a run may resume with other values.
+# These change speed, memory, logging or bookkeeping only, so a run may resume with other values.
 LAYOUT_AND_LOGGING = (
     "data.report_by",
+    "privacy.ledger",
+    "privacy.total_epsilon",
+    "statement.owner",
+    "statement.dataset",
+    "statement.purpose",
+    "statement.person",
     "training.per_device_batch_size",
     "training.views_per_chunk",
     "training.remat",
@@ -60,6 +66,7 @@ def base_config() -> ConfigDict:
                     "path": "",
                     "train_split": "train",
                     "eval_split": "auto",
+                    "eval_half": 0,
                     "holdout": 0.1,
                     "num_examples": placeholder(int),
                     "image_size": 0,
@@ -115,8 +122,12 @@ def base_config() -> ConfigDict:
                     "seed": placeholder(int),
                     "statistics_noise_multiplier": 30.0,
                     "tan_batch_size": 0,
+                    "hide_size": False,
+                    "ledger": "",
+                    "total_epsilon": placeholder(float),
                 }
             ),
+            "statement": _Section({"owner": "", "dataset": "", "purpose": "", "person": ""}),
             "training": _Section(
                 {
                     "batch_size": 4096,

@@ -52,6 +52,7 @@ _RULES: dict[str, Rule] = {
         lambda name: name in DATA_NAMES or bool(re.fullmatch(r"tfds:\w[\w/.:-]*", name)),
         f"one of {', '.join(DATA_NAMES)}, or tfds:NAME",
     ),
+    "data.eval_half": _one_of(0, 1, 2),
     "data.holdout": _between(0, 1),
     "data.num_examples": _between(1, 10**12),
     "data.image_size": _between(0, 4096),
@@ -101,6 +102,11 @@ _RULES: dict[str, Rule] = {
     "privacy.accountant": _one_of("pld", "rdp"),
     "privacy.statistics_noise_multiplier": _NOT_NEGATIVE,
     "privacy.tan_batch_size": _NOT_NEGATIVE,
+    "privacy.total_epsilon": _POSITIVE,
+    **{
+        f"statement.{name}": (lambda text: len(text) <= 1000, "at most 1,000 characters long")
+        for name in ("owner", "dataset", "purpose", "person")
+    },
     "training.batch_size": _POSITIVE,
     "training.steps": _between(0, 10**8),
     "training.per_device_batch_size": _NOT_NEGATIVE,
@@ -191,6 +197,15 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             and not privacy.statistics_noise_multiplier,
             "privacy.statistics_noise_multiplier is 0, which takes shares of privacy.epsilon, but "
             "that is what is solved for. Give it a value, such as 5.",
+        ),
+        (
+            privacy.hide_size and noise_is_given and data.num_examples is None,
+            "privacy.hide_size needs privacy.solve_for=noise_multiplier, or ε would depend on the "
+            "noisy count. Set that, or declare a round N in data.num_examples.",
+        ),
+        (
+            privacy.total_epsilon is not None and not privacy.ledger,
+            "privacy.total_epsilon is a ledger's limit, so name its file in privacy.ledger.",
         ),
         (
             bool(data.report_by) and data.name != "csv",

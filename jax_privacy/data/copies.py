@@ -28,7 +28,7 @@ def report_merged(digests: np.ndarray, kept: np.ndarray, name: Namer) -> None:
     if len(merged := dropped[is_merged]):
         console.warn(
             f"Merged {len(merged):,} copies of training images, since identical images are one "
-            f"record. {len(kept):,} records remain. Copies such as:{_names(merged, name)}"
+            f"record. Copies such as:{_names(merged, name)}"
         )
     if len(disputed := dropped[~is_merged]):
         disputed = disputed[np.argsort(digests[disputed], kind="stable")]

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -203,9 +203,9 @@ def load_evaluation(settings: DataSettings) -> tuple[Split, tuple[str, ...]]:
     inspection.conclude()
     for doubt in (*source.doubts, *inspection.doubts()):
         console.warn(doubt)
-    if len(split) < (total := sum(_sizes(source).values())):
+    if len(split) < sum(_sizes(source).values()):
         console.say(
-            f"Scoring {len(split):,} of the data's {total:,} images, as data.eval_split says. If "
+            f"Scoring only {len(split):,} of the data's images, as data.eval_split says. If "
             "it has no splits and was not trained on, data.holdout=1 scores them all."
         )
     return split, source.classes
@@ -235,7 +235,37 @@ def _evaluation_selection(source: Source, settings: DataSettings) -> slices.Sele
     can_overlap = "train" in source.parts and not _is_public(source, settings)
     if can_overlap and slices.overlap(_training_selection(source, settings), selection):
         raise _overlap_error(f"data.eval_split is {expression!r}, which overlaps it.")
-    return selection
+    return _half(source, selection, settings.eval_half) if settings.eval_half else selection
+
+
+def _half(source: Source, selection: slices.Selection, which: int) -> slices.Selection:
+    """Every other record, so that a list which is sorted by class gives two halves alike."""
+    groups, count = groups_in(source, selection), slices.count(selection)
+    records = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+    if records.max() < 1:
+        raise UserError("The evaluation split has only one record, so it cannot be halved.")
+    ends = np.cumsum([len(indices) for _, indices in selection])
+    taken = np.split(records % 2 == which - 1, ends[:-1])
+    return [
+        (part, at[kept]) for (part, at), kept in zip(selection, taken, strict=True) if kept.any()
+    ]
+
+
+def validation_and_test(settings: DataSettings) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The `data` settings for a split to choose a model on, and for another to score it on.
+
+    Neither is cut from the training split, whose records would lose their guarantee.
+    """
+    source = open_source(settings)
+    sizes, named = _sizes(source), settings.eval_split
+    own = "val" if named == "auto" and "val" in sizes else named
+    if "test" in sizes and own not in ("auto", "none"):
+        others = [*_training_selection(source, settings), ("test", np.arange(sizes["test"]))]
+        if not slices.overlap(slices.select(own, sizes, "data.eval_split"), others):
+            return {"eval_split": own, "eval_half": 0}, {"eval_split": "test", "eval_half": 0}
+    if not _evaluation_selection(source, settings):
+        raise UserError("There is nothing to choose on. Set data.eval_split or data.holdout.")
+    return {"eval_split": named, "eval_half": 1}, {"eval_split": named, "eval_half": 2}
 
 
 def _inspection(source: Source, settings: DataSettings) -> Inspection:

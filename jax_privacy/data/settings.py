@@ -32,6 +32,7 @@ class DataSettings:
     window: Window | None = None
     fit: str = "crop"
     report_by: tuple[str, ...] = ()
+    eval_half: int = 0
     # The `data` that a program gave in place of a path.
     arrays: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
     # Where scaled copies of large images may be kept, once that is known.
@@ -66,6 +67,7 @@ class DataSettings:
             window=(float(data.window[0]), float(data.window[1])) if data.window else None,
             fit=data.fit,
             report_by=tuple(map(str, data.report_by or ())),
+            eval_half=data.eval_half,
             arrays=arrays,
         )
 

@@ -1,4 +1,4 @@
-"""The ε of a sequence of Poisson-sampled Gaussian mechanisms, by dp-accounting.
+"""The ε of Poisson-sampled Gaussian mechanisms, and of choices among them, by dp-accounting.
 
 Neighbouring data sets differ by adding or removing one record.
 """
@@ -12,7 +12,7 @@ import logging
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import dp_accounting
 import numpy as np
@@ -61,6 +61,39 @@ class Event:
             )
 
 
+@dataclasses.dataclass(frozen=True)
+class Selection:
+    """The best of a Poisson number of runs, which stays secret (Papernot and Steinke 2022).
+
+    Each run is one of `candidates`, drawn independently.
+    """
+
+    name: str
+    candidates: tuple[tuple[Event, ...], ...]
+    mean_runs: float
+
+    def __post_init__(self) -> None:
+        if not (self.candidates and 1 <= self.mean_runs < math.inf):
+            raise UserError(f"{self.name} needs candidates, and a mean of one run or more.")
+
+
+Spend = Event | Selection
+
+
+def spend_from_json(fields: dict[str, Any]) -> Spend:
+    if "candidates" not in fields:
+        return Event(**fields)
+    candidates = tuple(tuple(Event(**each) for each in run) for run in fields["candidates"])
+    return Selection(**{**fields, "candidates": candidates})
+
+
+def spend_as_json(spend: Spend) -> dict[str, Any]:
+    fields = dataclasses.asdict(spend)
+    if isinstance(spend, Selection):
+        fields["candidates"] = [list(run) for run in fields["candidates"]]
+    return fields
+
+
 class GuaranteeJson(TypedDict):
     # None where there is no guarantee, since JSON has no infinity.
     epsilon: float | None
@@ -105,32 +138,53 @@ def check_accounting(delta: float, accountant: str) -> None:
         raise UserError(f"privacy.accountant is {accountant!r}. Choose 'pld' or 'rdp'.")
 
 
-def account(events: Sequence[Event], delta: float, accountant: str) -> Guarantee:
+def account(events: Sequence[Spend], delta: float, accountant: str) -> Guarantee:
     """Composes the events. Where PLD cannot give a sound and tighter figure, RDP's stands."""
     check_accounting(delta, accountant)
-    used = [event for event in events if event.steps > 0]
-    if not used:
+    sums, selections = _by_kind(events)
+    if not (sums or selections):
         return Guarantee(0.0, delta, accountant)
-    if any(event.noise_multiplier == 0 for event in used):
+    if any(event.noise_multiplier == 0 for event in sums):
         return Guarantee(math.inf, delta, accountant)
-    by_rdp = _rdp_epsilon(used, delta)
-    if accountant == "pld" and (by_pld := _pld_epsilon(used, delta, by_rdp)) <= by_rdp:
+    by_rdp = float(rdp.compute_epsilon(rdp.DEFAULT_RDP_ORDERS, _rdp(events), delta)[0])
+    has_pld = accountant == "pld" and not selections
+    if has_pld and (by_pld := _pld_epsilon(sums, delta, by_rdp)) <= by_rdp:
         return Guarantee(by_pld, delta, "pld")
     return Guarantee(by_rdp, delta, "rdp")
 
 
-def pooled(events: Iterable[Event], name: str) -> list[Event]:
-    """The same composition, as one event for each sampling rate and σ."""
+def pooled(events: Iterable[Spend], name: str) -> list[Spend]:
+    """The same composition, with one event for each sampling rate and σ."""
+    sums, selections = _by_kind(events)
     steps: collections.Counter[tuple[float, float]] = collections.Counter()
-    for each in events:
+    for each in sums:
         steps[each.sampling_rate, each.noise_multiplier] += each.steps
-    return [Event(name, *kind, count) for kind, count in sorted(steps.items())]
+    return [*(Event(name, *kind, count) for kind, count in sorted(steps.items())), *selections]
 
 
-def grid_is_sound(events: Sequence[Event], delta: float) -> bool:
-    """Whether `loss_distribution` can be trusted down to this δ."""
+def _by_kind(events: Iterable[Spend]) -> tuple[list[Event], list[Selection]]:
+    events = list(events)
+    sums = [each for each in events if isinstance(each, Event) and each.steps]
+    return sums, [each for each in events if isinstance(each, Selection)]
+
+
+def for_the_grid(events: Sequence[Spend], delta: float) -> list[Event]:
+    """The events, if `loss_distribution` can compose them soundly down to this δ; or else none."""
+    sums, selections = _by_kind(events)
+    return sums if delta >= smallest_grid_delta(sums) and not selections else []
+
+
+def smallest_grid_delta(events: Sequence[Event]) -> float:
     steps = sum(each.steps for each in events)
-    return delta >= max(_SMALLEST_PLD_DELTA, steps * _SMALLEST_PLD_DELTA_PER_STEP)
+    return max(_SMALLEST_PLD_DELTA, steps * _SMALLEST_PLD_DELTA_PER_STEP)
+
+
+def gaussian_sigma(events: Sequence[Spend]) -> float | None:
+    """With no sampling, events compose to one Gaussian mechanism, with this σ."""
+    sums, selections = _by_kind(events)
+    if selections or not sums or any(x.sampling_rate < 1 or not x.noise_multiplier for x in sums):
+        return None
+    return float(sum(each.steps / each.noise_multiplier**2 for each in sums) ** -0.5)
 
 
 def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
@@ -138,14 +192,12 @@ def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
     if by_rdp > _LARGEST_PLD_EPSILON:
         return math.inf
     by_grid = math.inf
-    if grid_is_sound(events, delta):
+    if for_the_grid(events, delta):
         by_grid = float(loss_distribution(events, by_rdp).get_epsilon_for_delta(delta))
-    if any(each.sampling_rate < 1 for each in events):
+    if (sigma := gaussian_sigma(events)) is None:
         return by_grid
-    # With no sampling they are one Gaussian mechanism, whose privacy loss has a closed form. The
-    # factor covers that form's rounding. The grid's figure stands where it is sound, so that
-    # stored statements still work out.
-    sigma = sum(each.steps / each.noise_multiplier**2 for each in events) ** -0.5
+    # The factor covers the closed form's rounding. The grid's figure stands where it is sound, so
+    # that stored statements still work out.
     exact = float(dp_accounting.get_epsilon_gaussian(sigma, delta, tol=1e-18)) * (1 + 1e-6)
     return by_grid if exact <= by_grid < math.inf else exact
 
@@ -179,11 +231,30 @@ def _pld_of_one_step(rate: float, sigma: float, spacing: float) -> pld.PrivacyLo
     )
 
 
-def _rdp_epsilon(events: Sequence[Event], delta: float) -> float:
-    total = sum(
-        each.steps * _rdp_of_one_step(each.sampling_rate, each.noise_multiplier) for each in events
-    )
-    return float(rdp.compute_epsilon(rdp.DEFAULT_RDP_ORDERS, total, delta)[0])
+def rdp_deltas(events: Sequence[Spend], epsilons: np.ndarray) -> np.ndarray:
+    """The δ that goes with each ε, by the RDP accountant."""
+    return _deltas(_rdp(events), epsilons)
+
+
+def _deltas(divergences: np.ndarray, epsilons: np.ndarray) -> np.ndarray:
+    orders = rdp.DEFAULT_RDP_ORDERS
+    return np.array([rdp.compute_delta(orders, divergences, each)[0] for each in epsilons])
+
+
+def _rdp(events: Sequence[Spend]) -> np.ndarray:
+    sums, selections = _by_kind(events)
+    parts = [x.steps * _rdp_of_one_step(x.sampling_rate, x.noise_multiplier) for x in sums]
+    return sum([*parts, *map(_rdp_of_selection, selections)], np.zeros(len(rdp.DEFAULT_RDP_ORDERS)))
+
+
+@functools.lru_cache(maxsize=32)
+def _rdp_of_selection(selection: Selection) -> np.ndarray:
+    """Their Theorem 6. dp-accounting has it too, but only for candidates that are all alike."""
+    # A mixture of runs diverges no more than the worst of them.
+    one = np.max([_rdp(run) for run in selection.candidates], axis=0)
+    above_one, mean = np.array(rdp.DEFAULT_RDP_ORDERS) - 1, selection.mean_runs
+    deltas = _deltas(one, np.log1p(1 / above_one))
+    return np.asarray(one + mean * deltas + math.log(mean) / above_one)
 
 
 @functools.lru_cache(maxsize=256)

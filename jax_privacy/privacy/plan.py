@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import numbers
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
 
@@ -12,14 +12,20 @@ from jax_privacy.privacy.accounting import (
     Event,
     Guarantee,
     GuaranteeJson,
+    Selection,
+    Spend,
     account,
     check_accounting,
+    spend_as_json,
+    spend_from_json,
 )
 from jax_privacy.privacy.mechanisms import Mechanism, PoissonGaussian
 from jax_privacy.privacy.secret import Secret
 
 # Within this range, what float32 loses in squaring a gradient is far below the clip norm.
 _CLIP_NORM_RANGE = (1e-9, 1e9)
+# The name of the event for a noisy N, and what a parent's events have before their names.
+RECORD_COUNT, PARENT = "record count", "parent model's "
 
 
 class PlanJson(GuaranteeJson):
@@ -31,6 +37,7 @@ class PlanJson(GuaranteeJson):
     sampling_rate: float
     # The fields of each of `Plan.others`.
     other_mechanisms: list[dict[str, Any]]
+    selection: NotRequired[dict[str, Any]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Plan:
 
     Training by it is (ε, δ)-differentially private for adding or removing one record, with N
     public. `others` are the further releases that the result depends on; ε covers them too.
+    With a `selection`, the run is the one that it picked, and ε is that of the whole search.
     """
 
     num_examples: int
@@ -48,8 +56,9 @@ class Plan:
     clip_norm: float | None
     delta: float
     accountant: str = "pld"
-    others: tuple[Event, ...] = ()
+    others: tuple[Spend, ...] = ()
     mechanism: Mechanism = dataclasses.field(default_factory=PoissonGaussian)
+    selection: Selection | None = None
 
     def __post_init__(self) -> None:
         if not (isinstance(self.num_examples, numbers.Integral) and self.num_examples >= 1):
@@ -72,31 +81,48 @@ class Plan:
             )
         self.mechanism.events(self, self.steps)  # Checks σ and the steps.
         check_accounting(self.delta, self.accountant)
+        if self.selection and self.own_events not in self.selection.candidates:
+            raise UserError("The run is not one of the candidates that it was selected from.")
 
     @property
     def sampling_rate(self) -> float:
         return self.batch_size / self.num_examples
 
     @property
-    def events(self) -> tuple[Event, ...]:
+    def events(self) -> tuple[Spend, ...]:
+        if self.selection:
+            return (*self.prior_events, self.selection)
         return (*self.others, *self.mechanism.events(self, self.steps))
 
     @property
-    def mechanisms(self) -> tuple[Event, ...]:
+    def prior_events(self) -> tuple[Spend, ...]:
+        """What was spent before the run was planned, which the runs of a search share."""
+        return tuple(x for x in self.others if x.name == RECORD_COUNT or x.name.startswith(PARENT))
+
+    @property
+    def own_events(self) -> tuple[Event, ...]:
+        own = [x for x in self.others if isinstance(x, Event) and x not in self.prior_events]
+        return (*own, *self.mechanism.events(self, self.steps))
+
+    @property
+    def hides_size(self) -> bool:
+        return any(each.name == RECORD_COUNT for each in self.others)
+
+    @property
+    def mechanisms(self) -> tuple[Spend, ...]:
         """The name under which programs that call `jax_privacy.plan` know `events`."""
         return self.events
 
     @functools.cached_property
     def guarantee(self) -> Guarantee:
-        return self.guarantee_after(self.steps)
+        return account(self.events, self.delta, self.accountant)
 
     @property
     def epsilon(self) -> float:
         return self.guarantee.epsilon
 
     def guarantee_after(self, steps: int) -> Guarantee:
-        events = [*self.others, *self.mechanism.events(self, steps)]
-        return account(events, self.delta, self.accountant)
+        return dataclasses.replace(self, steps=steps).guarantee
 
     def sample(self, secret: Secret, step: int, records: int) -> np.ndarray:
         self.require_step(step)
@@ -112,7 +138,7 @@ class Plan:
             raise IndexError(f"Update {step} lies outside the plan of {self.steps} updates.")
 
     def as_json(self) -> PlanJson:
-        return {
+        found: PlanJson = {
             **self.guarantee.as_json(),
             "noise_multiplier": self.noise_multiplier,
             "clip_norm": self.clip_norm,
@@ -120,11 +146,21 @@ class Plan:
             "batch_size": self.batch_size,
             "num_examples": self.num_examples,
             "sampling_rate": self.sampling_rate,
-            "other_mechanisms": [dataclasses.asdict(other) for other in self.others],
+            "other_mechanisms": list(map(spend_as_json, self.others)),
         }
+        if self.selection:
+            found["selection"] = spend_as_json(self.selection)
+        return found
+
+    def as_stored(self) -> PlanJson:
+        """With the accountant that was asked for, so that `from_json` gives this plan again."""
+        return {**self.as_json(), "accountant": self.accountant}
 
     @classmethod
     def from_json(cls, record: PlanJson) -> "Plan":
+        selection = spend_from_json(record["selection"]) if "selection" in record else None
+        if isinstance(selection, Event):
+            raise UserError("A plan's selection must list its candidates.")
         return cls(
             record["num_examples"],
             record["batch_size"],
@@ -133,5 +169,6 @@ class Plan:
             record["clip_norm"],
             record["delta"],
             record["accountant"],
-            tuple(Event(**other) for other in record["other_mechanisms"]),
+            tuple(map(spend_from_json, record["other_mechanisms"])),
+            selection=selection,
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from jax_privacy.privacy.accounting import Event
-from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.plan import RECORD_COUNT, Plan
 from jax_privacy.privacy.secret import Secret
 
 # Their names in a plan.
@@ -21,9 +21,15 @@ def event(noise_multiplier: float, count: int, name: str = MEANS) -> Event:
 def noise_multiplier(plan: Plan, name: str, step: int = 0) -> float:
     """The plan must pay for this `step` of that event. A parent model's have other names."""
     paid = next((each for each in plan.others if each.name == name), None)
-    if paid is None or not 0 <= step < paid.steps:
+    if not isinstance(paid, Event) or not 0 <= step < paid.steps:
         raise IndexError(f"The plan does not pay for sum {step} of the {name}.")
     return paid.noise_multiplier
+
+
+def private_count(records: int, paid: Event, secret: Secret) -> int:
+    """N, which one record moves by 1. A count below its noise says only that there are few."""
+    noise = paid.noise_multiplier * secret.generator(RECORD_COUNT, 0).standard_normal()
+    return round(max(records + noise, paid.noise_multiplier, 1))
 
 
 def private_sum(

@@ -14,13 +14,15 @@ import safetensors.numpy
 
 from jax_privacy import files
 from jax_privacy.errors import UserError
+from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import prose
-from jax_privacy.release.statement import Facts, Statement
+from jax_privacy.release.statement import Circumstances, Facts, Statement
+from jax_privacy.release.statement import facts as facts_of
 
 # Its name in a run's folder.
 FOLDER = "release"
 # The first is of the release as a whole, and is stored in the statement and in the weights.
-FORMAT_VERSION, _MODEL_VERSION = 2, 1
+FORMAT_VERSION, _MODEL_VERSION = 3, 1
 WEIGHTS, MODEL, STATEMENT, PROSE = "model.safetensors", "model.json", "privacy.json", "privacy.md"
 README = "README.md"
 # Digests of the public images that the weights, or their parent's, learned without noise.
@@ -64,8 +66,31 @@ def write_statement(folder: Path, facts: Statement) -> Statement:
     words = prose.as_markdown(facts)
     facts["prose_sha256"] = _sha256(words.encode())
     files.write_atomically(folder / PROSE, words)
-    files.write_json(folder / STATEMENT, facts, FORMAT_VERSION)
+    files.write_json(folder / STATEMENT, facts, version_of(facts))
     return facts
+
+
+def version_of(facts: Facts) -> int:
+    """A format 2 statement that is brought up to date stays one, like the weights beside it."""
+    return FORMAT_VERSION if "particulars" in facts else 2
+
+
+def restate(release: "Release", **changes: Any) -> None:
+    """Writes the statement again with other `Circumstances`, such as a total that has grown.
+
+    It leaves one that is of format 1, or has been edited, for `verify` to tell of.
+    """
+    stated = release.statement()
+    if release.version == 1 or stated.get("statement_sha256") != statement_sha256(stated):
+        return
+    before = Circumstances.stated_in(stated)
+    if before.particulars is None:
+        changes.pop("ledger", None)
+    now = dataclasses.replace(before, **changes)
+    if now != before:
+        if now.particulars:
+            now = dataclasses.replace(now, particulars={**now.particulars, "date": files.today()})
+        write_statement(release.folder, {**stated, **facts_of(Plan.from_json(stated), now)})
 
 
 def statement_sha256(facts: Mapping[str, Any]) -> str:

@@ -105,6 +105,9 @@ def _metadata(blueprint: Blueprint, release: Release) -> dict[str, str]:
         "thresholds": blueprint.task.thresholds(len(blueprint.classes)).tolist(),
         "preprocessing": blueprint.preprocessing.as_json(),
         **verification.guarantee(release).as_json(),
+        "total_epsilon": stated.get(
+            "total_epsilon", verification.guarantee(release).as_json()["epsilon"]
+        ),
         "unit": stated["group_column"] or "image",
         "releasable": stated["releasable"],
         "weights_sha256": stated["weights_sha256"],

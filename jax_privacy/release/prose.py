@@ -1,19 +1,16 @@
-"""The privacy statement in words that a reviewer can follow."""
+"""The privacy statement in words: its technical part, and the whole as Markdown."""
 
 import math
-import re
+from typing import Any
 
+from jax_privacy.files import markdown_text
 from jax_privacy.privacy import statistics
-from jax_privacy.privacy.accounting import Guarantee
-from jax_privacy.privacy.tradeoff import as_percent
-from jax_privacy.release.statement import Statement, SweepJson
-
-Items = list[tuple[str, str]]
-# A heading, its paragraphs, and its list of named or plain items.
-Section = tuple[str, list[str], Items]
-
-# What Markdown could read as markup in the middle of a line. An underscore inside a word is not.
-_MARKUP = re.compile(r"[\\*`\[\]~&$]|(?<![^\W_])_|_(?![^\W_])")
+from jax_privacy.privacy.accounting import Guarantee, round_up
+from jax_privacy.privacy.plan import RECORD_COUNT
+from jax_privacy.privacy.tradeoff import MU_DELTA, as_percent
+from jax_privacy.release import plain_words
+from jax_privacy.release.plain_words import Items, Section
+from jax_privacy.release.statement import Search, Statement, TotalJson, total
 
 
 def sections(facts: Statement) -> list[Section]:
@@ -21,10 +18,16 @@ def sections(facts: Statement) -> list[Section]:
     found: list[Section] = []
     if not facts["releasable"]:
         found.append(("Do not release this model", [], _plain(facts["not_releasable_because"])))
+    if "particulars" in facts:
+        found += plain_words.sections(facts)
     if math.isfinite(guarantee.epsilon):
         found += [_promise(facts, guarantee), _membership(facts)]
+    if search := facts.get("search"):
+        found.append(_search(search, facts))
     if sweep := facts["sweep"]:
         found.append(_sweep(sweep))
+    if ledger := facts.get("ledger"):
+        found.append(_ledger(ledger))
     checking = (
         "Run jax-privacy verify on this folder to recompute every figure here, and to check each "
         "file against its hash. Nothing is signed, so compare the statement's hash with one that "
@@ -40,12 +43,12 @@ def sections(facts: Statement) -> list[Section]:
 
 
 def as_markdown(facts: Statement) -> str:
-    claim = str(Guarantee.from_json(facts))
+    claim = str(total(facts) if "particulars" in facts else Guarantee.from_json(facts))
     blocks = ["# Privacy statement"]
     for heading, paragraphs, items in sections(facts):
         blocks.append(f"## {heading}")
-        blocks += [_as_text(each).replace(claim, f"**{claim}**") for each in paragraphs]
-        blocks += ["\n".join(map(_as_text, _lines(items)))] if items else []
+        blocks += [markdown_text(each).replace(claim, f"**{claim}**") for each in paragraphs]
+        blocks += ["\n".join(map(markdown_text, _lines(items)))] if items else []
     return "\n\n".join(blocks) + "\n"
 
 
@@ -61,12 +64,6 @@ def passages_of_format_1(facts: Statement) -> list[str]:
         items += _by_accountant(facts) + _true_positive_rates(facts)
     passages += [f"{line}\n" for line in _lines(items)]
     return [passage.replace("<", "&lt;") for passage in passages]
-
-
-def _as_text(line: str) -> str:
-    """Column names and the like stay text, on one line."""
-    line = " ".join(line.encode(errors="backslashreplace").decode().split())
-    return _MARKUP.sub(r"\\\g<0>", line).replace("<", "&lt;")
 
 
 def _lines(items: Items) -> list[str]:
@@ -86,11 +83,15 @@ def _promise(facts: Statement, guarantee: Guarantee) -> Section:
         "of any outcome of training with one is at most e^ε times its chance with the other, "
         "plus δ."
     )
+    if facts["num_examples_source"] == "noised":
+        meaning = meaning.replace("settings, N and", "settings and")
+        meaning += " N, below, is a noisy count, which the same guarantee covers."
     paragraphs = [opening, meaning]
     if any(other["name"] == statistics.CALIBRATION for other in facts["other_mechanisms"]):
         paragraphs.append("The same guarantee covers the calibration and thresholds in model.json.")
     if facts["num_examples_source"] == "counted":
-        where = ", here or by a run that is included," * bool(facts["pretrained"] or facts["sweep"])
+        includes_others = facts["pretrained"] or facts["sweep"] or facts.get("ledger")
+        where = ", here or by a run that is included," * bool(includes_others)
         paragraphs.append(
             f"N was counted from the data{where} and is given exactly. So the guarantee hides what "
             "a record holds, but not that there is one: someone who can count all the others "
@@ -101,7 +102,17 @@ def _promise(facts: Statement, guarantee: Guarantee) -> Section:
             "The list of classes was read from the labels, so the guarantee does not hide that "
             "some training or evaluation record has each of them."
         )
-    return "The guarantee", paragraphs, _by_accountant(facts)
+    heading = "The guarantee, in technical terms" if "particulars" in facts else "The guarantee"
+    return heading, paragraphs, _by_accountant(facts) + _gaussian_dp(facts)
+
+
+def _gaussian_dp(facts: Statement) -> Items:
+    mu, gap = facts.get("mu"), facts.get("mu_gap")
+    if mu is None:
+        return []
+    fit = f", down to δ = {MU_DELTA}; its trade-off curve is within {round_up(gap or 0)} of the "
+    fit += "accountant's"
+    return [("As Gaussian differential privacy (μ-GDP)", f"μ = {round_up(mu)}{fit * bool(gap)}")]
 
 
 def _unit(facts: Statement) -> str:
@@ -133,7 +144,7 @@ def _membership(facts: Statement) -> Section:
     question = (
         "Suppose that someone knows every other record, and tests whether one more was in the "
         "training data."
-        if facts["num_examples_source"] == "declared"
+        if facts["num_examples_source"] != "counted"
         else "Suppose that someone knows all but one of the N records, and tests whether the last "
         "is a given record or an empty one, which adds nothing to training."
     )
@@ -150,7 +161,7 @@ def _true_positive_rates(facts: Statement) -> Items:
     ]
 
 
-def _sweep(sweep: SweepJson) -> Section:
+def _sweep(sweep: TotalJson) -> Section:
     total = Guarantee.from_json(sweep)
     paragraphs = [
         f"This run is one of {sweep['runs']:,} that a sweep had planned or begun when this was "
@@ -164,6 +175,37 @@ def _sweep(sweep: SweepJson) -> Section:
             "TAN trials, or mean something else by a record, and it has some."
         )
     return "The sweep that it came from", paragraphs, []
+
+
+def _ledger(ledger: TotalJson) -> Section:
+    paragraphs = [
+        f"When this was written, its ledger listed {ledger['runs']:,} run(s), searches and audits, "
+        f"this one among them. Together they spend at most {Guarantee.from_json(ledger)}. Later "
+        "entries add to that. It does not cover a record that is evaluation data in any of them."
+    ]
+    if ledger["has_other_guarantees"]:
+        paragraphs.append(
+            "That total does not hold for the entries that have privacy.seed set, are TAN trials, "
+            "or take each copy of an image for a record, and it has some."
+        )
+    return "Its ledger", paragraphs, []
+
+
+def _search(search: Search, facts: Statement) -> Section:
+    chosen = (
+        f"This model was picked from {search['candidates']:,} setting(s), by its "
+        f"{search['metric']} on validation data. That data has no guarantee, and the choice "
+        "depends on it."
+    )
+    method = "Every run of the search is composed into the ε above, so their scores may be shown."
+    if "selection" in facts:
+        method = (
+            "The search used random stopping (Papernot and Steinke 2022): a Poisson number of "
+            f"runs, {facts['selection']['mean_runs']:g} on average, each with a setting drawn at "
+            "random. The ε above covers the whole search, as long as the other runs, and how many "
+            "there were, stay secret."
+        )
+    return "How it was chosen", [chosen, method], []
 
 
 def _provenance(facts: Statement) -> Items:
@@ -194,8 +236,9 @@ def _settings(facts: Statement) -> Items:
     if facts["randomness"] == "privacy.seed":
         key = "privacy.seed"
     start = facts["pretrained"]
+    is_noised = any(other["name"] == RECORD_COUNT for other in facts["other_mechanisms"])
     return [
-        ("Records, N", f"{facts['num_examples']:,}"),
+        ("Records, N", f"{facts['num_examples']:,}{', with noise' * is_noised}"),
         ("Expected batch size, B", f"{facts['batch_size']:,}"),
         ("Noise multiplier, σ", str(facts["noise_multiplier"])),
         ("Clip norm, C", str(facts["clip_norm"] or "no clipping")),
@@ -205,12 +248,14 @@ def _settings(facts: Statement) -> Items:
             "Initial weights",
             f"{start['source']} (SHA-256 {start['sha256']})" if start else "random",
         ),
-        *(
-            (
-                f"Also covered by ε, {other['name']}",
-                f"{other['steps']:,} noisy sum(s) at sampling rate {other['sampling_rate']:g} "
-                f"and σ = {other['noise_multiplier']}",
-            )
-            for other in facts["other_mechanisms"]
-        ),
+        *((f"Also covered by ε, {x['name']}", _spend(x)) for x in facts["other_mechanisms"]),
     ]
+
+
+def _spend(other: dict[str, Any]) -> str:
+    if "candidates" in other:
+        return f"the best of a random number of runs, {other['mean_runs']:g} on average"
+    return (
+        f"{other['steps']:,} noisy sum(s) at sampling rate {other['sampling_rate']:g} "
+        f"and σ = {other['noise_multiplier']}"
+    )

@@ -7,17 +7,23 @@ from typing import Any, NotRequired, TypedDict
 import numpy as np
 
 from jax_privacy.privacy import accounting, tradeoff
-from jax_privacy.privacy.accounting import Event, GuaranteeJson
-from jax_privacy.privacy.plan import Plan, PlanJson
+from jax_privacy.privacy.accounting import Guarantee, GuaranteeJson, Spend
+from jax_privacy.privacy.plan import PARENT, Plan, PlanJson
 
 FALSE_POSITIVE_RATES = (0.001, 0.01, 0.1)
 _NO_NOISE = "It was trained without noise, so it has no privacy guarantee."
 _SEEDED = "privacy.seed was set: the guarantee fails against anyone who knows it."
+_ANY_TUNING = (
+    "Tuning: other runs on the same data spend budget of their own, and choosing among them leaks."
+)
+_UNCOUNTED_TUNING = (
+    "Tuning, and any other run on the same data, that this statement does not count."
+)
 _NEVER_COVERED = (
     "How the training split was selected: the guarantee is for the records that are in it.",
     "The size of the images, and any setting that was chosen by looking at the data.",
     "Evaluation data, and every figure measured on it.",
-    "Tuning: other runs on the same data spend budget of their own, and choosing among them leaks.",
+    _ANY_TUNING,
     "The run's private/ folder: checkpoints, cached features, diagnostics and the secret.",
     "The run's warnings and errors, which may name files, labels and counts.",
     "Running time and memory use, which depend on the batches that were drawn.",
@@ -26,7 +32,9 @@ _NEVER_COVERED = (
 )
 
 
-class SweepJson(GuaranteeJson):
+class TotalJson(GuaranteeJson):
+    """What a run spends together with the others of its sweep or its ledger."""
+
     runs: int
     other_mechanisms: list[dict[str, Any]]
     counts_records: bool
@@ -36,6 +44,25 @@ class SweepJson(GuaranteeJson):
 class Origin(TypedDict):
     source: str
     sha256: str
+
+
+class Particulars(TypedDict):
+    """What the owner says of a release, when it was stated, and how a ledger knows its run."""
+
+    owner: str
+    dataset: str
+    purpose: str
+    # What a group is, such as "patient".
+    person: str
+    date: str
+    # The run's own, and then those of its ancestors whose budget is included.
+    run_ids: list[str]
+
+
+class Search(TypedDict):
+    metric: str
+    # How many settings there were to choose from.
+    candidates: int
 
 
 class Facts(PlanJson):
@@ -64,7 +91,16 @@ class Facts(PlanJson):
     num_examples_source: NotRequired[str]
     classes_source: NotRequired[str]
     has_unknown_ancestor: NotRequired[bool]
-    sweep: NotRequired[SweepJson | None]
+    sweep: NotRequired[TotalJson | None]
+    # Format 2 lacks these too.
+    particulars: NotRequired[Particulars]
+    ledger: NotRequired[TotalJson | None]
+    search: NotRequired[Search | None]
+    mu: NotRequired[float | None]
+    mu_gap: NotRequired[float | None]
+    # The largest of its own ε, its sweep's and its ledger's, and a test's rate at 1% under that.
+    total_epsilon: NotRequired[float | None]
+    total_true_positive_rate: NotRequired[float]
 
 
 class Statement(Facts):
@@ -80,34 +116,36 @@ class Statement(Facts):
 
 
 @dataclasses.dataclass(frozen=True)
-class Sweep:
-    """The sweep that a run is part of. `runs` counts it too; `others` are the rest's events.
+class OtherRuns:
+    """The rest of a run's sweep or ledger. `runs` counts it too; `others` are the rest's events.
 
     They are composed whatever their data, since whether two share an image is itself private.
     """
 
     runs: int
-    others: tuple[Event, ...]
+    others: tuple[Spend, ...]
     # Some of the rest counted N, which their sampling rates give away.
     counts_records: bool
     # Some of the rest are seeded, are TAN trials, or mean something else by a record.
     has_other_guarantees: bool
 
-    def as_json(self, plan: Plan) -> SweepJson:
-        everything = accounting.pooled([*self.others, *plan.events], "the sweep")
+    def with_plan(self, plan: Plan) -> list[Spend]:
+        return accounting.pooled([*self.others, *plan.events], "all the runs")
+
+    def as_json(self, plan: Plan) -> TotalJson:
         return {
-            **accounting.account(everything, plan.delta, "pld").as_json(),
+            **accounting.account(self.with_plan(plan), plan.delta, "pld").as_json(),
             "runs": self.runs,
-            "other_mechanisms": [dataclasses.asdict(each) for each in self.others],
+            "other_mechanisms": list(map(accounting.spend_as_json, self.others)),
             "counts_records": self.counts_records,
             "has_other_guarantees": self.has_other_guarantees,
         }
 
     @classmethod
-    def from_json(cls, record: SweepJson) -> "Sweep":
+    def from_json(cls, record: TotalJson) -> "OtherRuns":
         return cls(
             int(record["runs"]),
-            tuple(Event(**each) for each in record["other_mechanisms"]),
+            tuple(map(accounting.spend_from_json, record["other_mechanisms"])),
             bool(record["counts_records"]),
             bool(record["has_other_guarantees"]),
         )
@@ -126,13 +164,17 @@ class Circumstances:
     caveats: tuple[str, ...]
     versions: dict[str, str]
     # These three are true only if they are also true of each parent whose budget is included.
-    # What is not declared was read from the data, with no noise.
-    size_is_declared: bool
+    # What is neither declared nor hidden was read from the data, with no noise.
+    size_is_hidden: bool
     classes_are_declared: bool
     merges_copies: bool
     # A format 1 ancestor may have learned, without noise, images that could not be compared.
     has_unknown_ancestor: bool
-    sweep: Sweep | None
+    sweep: OtherRuns | None
+    ledger: OtherRuns | None = None
+    search: Search | None = None
+    # None for a release of format 1 or 2.
+    particulars: Particulars | None = None
 
     @classmethod
     def stated_in(cls, stated: Facts) -> "Circumstances":
@@ -149,12 +191,42 @@ class Circumstances:
             else None,
             caveats=tuple(reason for reason in reasons if reason not in (_NO_NOISE, _SEEDED)),
             versions={name: str(version) for name, version in stated["versions"].items()},
-            size_is_declared=stated.get("num_examples_source") == "declared",
+            size_is_hidden=stated.get("num_examples_source") in ("declared", "noised"),
             classes_are_declared=stated.get("classes_source") == "declared",
             merges_copies=stated.get("copies") == "merged",
             has_unknown_ancestor=bool(stated.get("has_unknown_ancestor")),
-            sweep=Sweep.from_json(sweep) if (sweep := stated.get("sweep")) else None,
+            sweep=OtherRuns.from_json(sweep) if (sweep := stated.get("sweep")) else None,
+            ledger=OtherRuns.from_json(ledger) if (ledger := stated.get("ledger")) else None,
+            search=Search(metric=str(search["metric"]), candidates=int(search["candidates"]))
+            if (search := stated.get("search"))
+            else None,
+            particulars=_coerced(stated["particulars"]) if "particulars" in stated else None,
         )
+
+
+def _coerced(given: Particulars) -> Particulars:
+    return Particulars(
+        owner=str(given["owner"]),
+        dataset=str(given["dataset"]),
+        purpose=str(given["purpose"]),
+        person=str(given["person"]),
+        date=str(given["date"]),
+        run_ids=list(map(str, given["run_ids"])),
+    )
+
+
+def run_ids(stated: Statement) -> list[str]:
+    """One for each generation of its plan. Before format 3, its weights stand for a run."""
+    if "particulars" in stated:
+        return stated["particulars"]["run_ids"]
+    ancestors = max((x["name"].count(PARENT) for x in stated["other_mechanisms"]), default=0)
+    return [stated["weights_sha256"] + "/parent" * number for number in range(1 + ancestors)]
+
+
+def total(stated: Facts) -> Guarantee:
+    """The figure to quote."""
+    totals = filter(None, (stated, stated.get("sweep"), stated.get("ledger")))
+    return max(map(Guarantee.from_json, totals), key=lambda each: each.epsilon)
 
 
 def facts(plan: Plan, circumstances: Circumstances) -> Facts:
@@ -164,10 +236,11 @@ def facts(plan: Plan, circumstances: Circumstances) -> Facts:
     if circumstances.seeded:
         reasons.append(_SEEDED)
     grouped = bool(circumstances.group_column)
-    if circumstances.sweep and circumstances.sweep.counts_records:
-        circumstances = dataclasses.replace(circumstances, size_is_declared=False)
+    if any(each and each.counts_records for each in (circumstances.sweep, circumstances.ledger)):
+        circumstances = dataclasses.replace(circumstances, size_is_hidden=False)
     rates = tradeoff.best_true_positive_rates(plan, np.array(FALSE_POSITIVE_RATES)).tolist()
-    return {
+    hidden = "noised" if plan.hides_size else "declared"
+    found: Facts = {
         **plan.as_json(),
         "epsilon_pld": _own_figure(plan, "pld"),
         "epsilon_rdp": _own_figure(plan, "rdp"),
@@ -178,7 +251,7 @@ def facts(plan: Plan, circumstances: Circumstances) -> Facts:
         "group_column": circumstances.group_column or None,
         "images_per_group": circumstances.images_per_group if grouped else None,
         "copies": "merged" if circumstances.merges_copies else "kept",
-        "num_examples_source": "declared" if circumstances.size_is_declared else "counted",
+        "num_examples_source": hidden if circumstances.size_is_hidden else "counted",
         "classes_source": "declared" if circumstances.classes_are_declared else "counted",
         "neighbours": "add or remove one record",
         "sampling": plan.mechanism.name,
@@ -191,11 +264,27 @@ def facts(plan: Plan, circumstances: Circumstances) -> Facts:
         "not_covered": _not_covered(circumstances),
         "versions": circumstances.versions,
     }
+    if circumstances.particulars:
+        gaussian = tradeoff.gaussian_dp(plan.events)
+        found["particulars"], found["search"] = circumstances.particulars, circumstances.search
+        found["mu"], found["mu_gap"] = gaussian or (None, None)
+        found["ledger"] = circumstances.ledger.as_json(plan) if circumstances.ledger else None
+        found["total_epsilon"] = total(found).as_json()["epsilon"]
+        found["total_true_positive_rate"] = _best_rate_in_all(plan, circumstances)
+    return found
+
+
+def _best_rate_in_all(plan: Plan, circumstances: Circumstances) -> float:
+    companies = [
+        each.with_plan(plan) for each in (circumstances.sweep, circumstances.ledger) if each
+    ]
+    profiles = (tradeoff.Profile.of(each, plan.delta) for each in companies or [list(plan.events)])
+    return max(float(each.best_true_positive_rates(np.array([0.01]))[0]) for each in profiles)
 
 
 def _not_covered(circumstances: Circumstances) -> list[str]:
     counted = []
-    if not circumstances.size_is_declared:
+    if not circumstances.size_is_hidden:
         counted.append("The number of records N, which was counted and is given exactly.")
     if not circumstances.classes_are_declared:
         counted.append(
@@ -206,7 +295,11 @@ def _not_covered(circumstances: Circumstances) -> list[str]:
         "Any training image that an earlier model behind the initial weights learned without "
         "noise. That model's release does not list its images, so they could not be compared."
     )
-    return [*counted, *_NEVER_COVERED, *[unknown] * circumstances.has_unknown_ancestor]
+    counts_tuning = circumstances.ledger or circumstances.search
+    always = [
+        _UNCOUNTED_TUNING if counts_tuning and x == _ANY_TUNING else x for x in _NEVER_COVERED
+    ]
+    return [*counted, *always, *[unknown] * circumstances.has_unknown_ancestor]
 
 
 def _own_figure(plan: Plan, accountant: str) -> float | None:

@@ -14,11 +14,19 @@ import safetensors
 from jax_privacy.errors import UserError
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.networks.custom import Custom
-from jax_privacy.privacy.accounting import Guarantee, grid_is_sound
+from jax_privacy.privacy.accounting import Guarantee, for_the_grid, gaussian_sigma
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import prose, statement
 from jax_privacy.release.blueprint import Blueprint
-from jax_privacy.release.contents import MODEL, PROSE, STATEMENT, WEIGHTS, Release, statement_sha256
+from jax_privacy.release.contents import (
+    MODEL,
+    PROSE,
+    STATEMENT,
+    WEIGHTS,
+    Release,
+    statement_sha256,
+    version_of,
+)
 
 # Versions of dp-accounting differ this much in an ε.
 _TOLERANCE = 1e-3
@@ -92,6 +100,8 @@ def _wrong_hashes(release: Release) -> list[str]:
     found = [f"{name} does not match the stated hash" for name in changed]
     if version > 1 and stated.get("statement_sha256") != statement_sha256(stated):
         found.append(f"{STATEMENT} does not match its own hash")
+    if version > 1 and version_of(stated) != version:
+        found.append(f"{STATEMENT} does not have the fields of format {version}")
     if WEIGHTS not in changed and _version_of_weights(release) != str(version):
         found.append(f"{STATEMENT} is not of the format that {WEIGHTS} was written with")
     return found
@@ -101,7 +111,8 @@ def _wrong_claims(stated: statement.Statement, plan: Plan, version: int) -> list
     expected = statement.facts(plan, statement.Circumstances.stated_in(stated))
     skipped = [*_SINCE_FORMAT_2, *_unsound_figures(stated, plan, version)] if version == 1 else []
     claims = dict(stated)
-    return [
+    unchecked = {name for name in claims if name not in expected and not name.endswith("_sha256")}
+    return [f"{name} is stated, but is no claim of format {version}" for name in unchecked] + [
         f"{name} is stated as {claims[name]!r}, but works out as {value!r}"
         for name, value in expected.items()
         if name not in skipped and not _agree(claims[name], value)
@@ -110,9 +121,9 @@ def _wrong_claims(stated: statement.Statement, plan: Plan, version: int) -> list
 
 def _unsound_figures(stated: statement.Statement, plan: Plan, version: int) -> list[str]:
     """Format 1 used the PLD's grid at a δ too small for it. A closed form can still check an ε."""
-    if version > 1 or grid_is_sound(plan.events, plan.delta) or stated["epsilon_pld"] is None:
+    if version > 1 or for_the_grid(plan.events, plan.delta) or not stated["epsilon_pld"]:
         return []
-    has_closed_form = all(each.sampling_rate == 1 for each in plan.events)
+    has_closed_form = gaussian_sigma(plan.events) is not None
     is_headline = stated["accountant"] == "pld" and not has_closed_form
     return ["epsilon_pld", "best_true_positive_rates", *["epsilon", "accountant"] * is_headline]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from jax_privacy.errors import RunError, Stopped, UserError
+from jax_privacy.errors import Diverged, RunError, Stopped, UserError
 from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.shared import SharedFolder
 from jax_privacy.runs.progress import Progress
@@ -74,7 +74,7 @@ class Loop:
             raise RunError(f"The data changed during the run. {error}") from None
         if not tallies.pop("weights_are_finite"):
             kept = f"update {self._saved_step:,}" if self._saved_step > 0 else "none yet"
-            raise RunError(
+            raise Diverged(
                 f"The weights are no longer finite after update {self.trainer.step:,}, so the "
                 f"run stops (last good checkpoint: {kept}). Try a lower optimizer.learning_rate."
             )

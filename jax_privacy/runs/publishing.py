@@ -1,17 +1,21 @@
 """Finishing a run: its release, its report and its result."""
 
+import contextlib
 import dataclasses
 import importlib.metadata
 import platform
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import jax_privacy
-from jax_privacy import console
+from jax_privacy import console, files
 from jax_privacy.errors import RunError
 from jax_privacy.privacy.plan import Plan
-from jax_privacy.release import contents, readme, statement
+from jax_privacy.release import contents, plain_words, readme, statement
+from jax_privacy.release.blueprint import Blueprint
+from jax_privacy.runs import spending
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runs.folder.formats import RESULT_VERSION, Result
 from jax_privacy.runs.folder.history import History
@@ -34,7 +38,7 @@ class Trained(NamedTuple):
 
 
 def publish(
-    setup: Setup, trained: Trained, sweep: statement.Sweep | None, folder: RunFolder
+    setup: Setup, trained: Trained, sweep: statement.OtherRuns | None, folder: RunFolder
 ) -> Result:
     plan, state, task, history, scores = trained
     blueprint = dataclasses.replace(setup.blueprint, task=task)
@@ -48,18 +52,7 @@ def publish(
         statement.facts(plan, _circumstances(setup, folder, plan, sweep)),
         setup.lineage.public_images(plan, setup.data_settings, lambda _: setup.data),
     )
-    found = quality.UNMEASURED
-    if scores and (split := setup.data.evaluation):
-        positive = task.calibration.positive if task.calibration else setup.positive_class
-        found = quality.assess(
-            scores, blueprint.classes, split.record_numbers, split.attributes, positive
-        )
-    try:
-        from jax_privacy.runs.report import page
-    except ModuleNotFoundError as error:  # A GPU node with no network may have only the essentials.
-        console.warn(f"report.html was not written, since {error.name} is not installed.")
-    else:
-        folder.write_report(page.render(history.rows, scores, found, blueprint, stated))
+    found = report(setup, blueprint, stated, history.rows, scores, folder)
     figure = history.rows[-1].get
     metrics = scores.metrics if scores else Metrics(accuracy=None, accuracy_top5=None, loss=None)
     return {
@@ -78,18 +71,64 @@ def publish(
     }
 
 
+def report(
+    setup: Setup,
+    blueprint: Blueprint,
+    stated: statement.Statement,
+    rows: list[dict[str, Any]],
+    scores: Scores | None,
+    folder: RunFolder,
+) -> quality.Quality:
+    """Assesses the scores on the setup's evaluation split, and writes report.html."""
+    task = blueprint.task
+    found = quality.UNMEASURED
+    if scores and (split := setup.data.evaluation):
+        positive = task.calibration.positive if task.calibration else setup.positive_class
+        with _if_installed("The AUC and the other scores were left out"):
+            found = quality.assess(
+                scores, blueprint.classes, split.record_numbers, split.attributes, positive
+            )
+    with _if_installed("report.html was not written"):
+        importlib.import_module("sklearn")  # Without it, `found` has nothing to show.
+        from jax_privacy.runs.report import page
+
+        folder.write_report(page.render(rows, scores, found, blueprint, stated))
+    return found
+
+
+@contextlib.contextmanager
+def _if_installed(otherwise: str) -> Iterator[None]:
+    """A GPU node with no network may have only the essentials, and must still finish its run."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        console.warn(f"{otherwise}, since {error.name} is not installed.")
+
+
+def particulars(setup: Setup, run_id: str) -> statement.Particulars:
+    given = setup.config.statement
+    return {
+        "owner": given.owner,
+        "dataset": given.dataset,
+        "purpose": given.purpose,
+        "person": given.person.strip() or plain_words.person_of(setup.group_name),
+        "date": files.today(),
+        "run_ids": [run_id, *setup.lineage.run_ids],
+    }
+
+
 def versions() -> dict[str, str]:
     own = {"jax-privacy-images": jax_privacy.__version__, "python": platform.python_version()}
     return own | {name: importlib.metadata.version(name) for name in _REPORTED_PACKAGES}
 
 
 def _circumstances(
-    setup: Setup, folder: RunFolder, plan: Plan, sweep: statement.Sweep | None
+    setup: Setup, folder: RunFolder, plan: Plan, sweep: statement.OtherRuns | None
 ) -> statement.Circumstances:
     config = setup.config
     begun = folder.begun()
     assert begun is not None
-    origin = None
+    origin, given = None, particulars(setup, begun["id"])
     if setup.pretrained:
         digest = begun["fingerprints"]["pretrained weights"]
         origin = statement.Origin(source=setup.pretrained.source, sha256=digest)
@@ -102,10 +141,14 @@ def _circumstances(
         pretrained=origin,
         caveats=tuple(begun["caveats"]),
         versions=versions(),
-        size_is_declared=config.data.num_examples is not None,
+        size_is_hidden=plan.hides_size or config.data.num_examples is not None,
         classes_are_declared=setup.data.classes_are_declared,
         merges_copies=setup.data.merges_copies,
         has_unknown_ancestor=False,
         sweep=sweep,
+        ledger=spending.around(
+            spending.ledger_of(config, begun["id"], begun["ledger"]), given["run_ids"]
+        ),
+        particulars=given,
     )
     return setup.lineage.with_parents_limits(plan, circumstances)

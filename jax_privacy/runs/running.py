@@ -15,10 +15,10 @@ from jax_privacy.data import dataset
 from jax_privacy.errors import UserError
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.privacy import statistics
-from jax_privacy.privacy.plan import Plan, PlanJson
+from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.release import statement
-from jax_privacy.runs import format_1, publishing, sameness
+from jax_privacy.release import contents, statement
+from jax_privacy.runs import format_1, publishing, sameness, spending
 from jax_privacy.runs.assembly import estimates, from_config, planning
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runs.folder.formats import RECORD_VERSION, Result, RunRecord
@@ -34,6 +34,8 @@ from jax_privacy.training.measuring import classes
 from jax_privacy.training.recipe import Recipe
 from jax_privacy.training.trainer import Trainer
 from jax_privacy.training.updater import Updater
+
+CANDIDATE = "It is one run of a search, whose own release states what the whole search spent."
 
 
 def train(
@@ -61,7 +63,7 @@ def _train_alone(setup: Setup, folder: RunFolder) -> Result:
     return complete(setup, folder)
 
 
-def complete(setup: Setup, home: RunFolder, sweep: statement.Sweep | None = None) -> Result:
+def complete(setup: Setup, home: RunFolder, sweep: statement.OtherRuns | None = None) -> Result:
     """A run's whole story. It takes up from wherever the folder shows that the run had got to."""
     devices.start_for_training(setup.config.training.memory_limit_gb)
     devices.require(setup.config.training.devices)
@@ -73,10 +75,12 @@ def complete(setup: Setup, home: RunFolder, sweep: statement.Sweep | None = None
             hosts.say(f"The run in {folder.path} is already finished.")
             if begun and sameness.scored_other_data(begun, setup):
                 console.warn("Its figures are from other evaluation data; see `evaluate`.")
+            if begun and setup.config.privacy.ledger and not begun.get("ledger"):
+                folder.on_leader(functools.partial(_enter_afterwards, setup, begun))
         else:
             plan = _resumed_plan(setup, folder, begun) if begun else _new_plan(setup)
             trained = _train(setup, folder, plan, begun)
-            result = folder.release(functools.partial(publishing.publish, setup, trained, sweep))
+            result = folder.on_leader(functools.partial(publishing.publish, setup, trained, sweep))
         folder.finish(result)
     return result
 
@@ -94,7 +98,7 @@ def _require_same_run(setup: Setup, folder: SharedFolder, begun: RunRecord | Non
 def _new_plan(setup: Setup) -> Plan:
     """Solved once for all hosts, since their accountants might round differently."""
     dataset.refuse_doubts(setup.data.doubts)
-    return Plan.from_json(hosts.from_leader(lambda: _stored(setup.solve())))
+    return Plan.from_json(hosts.from_leader(lambda: setup.solve().as_stored()))
 
 
 def _resumed_plan(setup: Setup, folder: SharedFolder, begun: RunRecord) -> Plan:
@@ -125,12 +129,16 @@ def _train(
     setup.require_sound_parent()
     planning.warn_of_rare_classes(setup.data, config)
     recipe = setup.recipe(plan)
-    hosts.say(planning.describe(plan, config, setup.arrays))
+    record = hosts.from_leader(lambda: _record(setup, plan, begun))
+    folder.on_leader(lambda home: _spending(setup, record, home).require_room())
+    if not plan.hides_size:
+        hosts.say(planning.describe(plan, config, setup.arrays))
     updater = compile_updater(setup, recipe)
 
     # Nothing is written before this point, so a run that is refused leaves nothing behind.
-    resolved = identity.resolved(config, plan.as_json(), setup.data.public)
-    folder.begin(lambda: _record(setup, plan, begun), resolved)
+    folder.on_leader(functools.partial(_begin, setup, plan, record))
+    if plan.hides_size:  # Only now is the count kept, and not drawn anew after a crash.
+        hosts.say(planning.describe(plan, config, setup.arrays))
     secret = folder.secret(config.privacy.seed)
     start, history = folder.restore(
         recipe.state_shapes, lambda: recipe.initial_state(setup.initial_weights(plan, secret))
@@ -144,13 +152,38 @@ def _train(
     with Trainer(updater, setup.records(aims.class_weights), secret, start) as trainer:
         del start, updater  # The trainer has its own copy, and may have to replace the updater.
         memory.release_unused()
-        Loop(trainer, folder, history, cadence, scorer.figures, setup.data.public, resumed).run()
+        public = setup.data.public and not plan.hides_size  # A full batch's size is N.
+        Loop(trainer, folder, history, cadence, scorer.figures, public, resumed).run()
 
     task = setup.blueprint.task
     if planning.calibrates(config):
         calibration = folder.calibration(lambda: _calibration(setup, trainer, aims, secret))
         task = dataclasses.replace(task, calibration=calibration)
     return publishing.Trained(plan, trainer.state, task, history, scorer.calibrated(trainer, task))
+
+
+def _begin(setup: Setup, plan: Plan, record: RunRecord, home: RunFolder) -> None:
+    # Its id is stored before its entry is, so a run that is killed in between counts once.
+    ledger = _spending(setup, record, home).enter(lambda: home.keep_record(record))
+    resolved = identity.resolved(setup.config, plan.as_json(), setup.data.public)
+    home.begin({**record, "ledger": ledger}, resolved)
+
+
+def _enter_afterwards(setup: Setup, begun: RunRecord, home: RunFolder) -> None:
+    """For a run that finished with no ledger."""
+    release = contents.Release(home.release)
+    run_ids = statement.run_ids(release.statement())
+    record: RunRecord = {**begun, "id": run_ids[0]}
+    spent = _spending(setup, record, home)
+    path = spent.enter(is_spent=True)
+    contents.restate(release, ledger=spending.around(spent.ledger, run_ids))
+    home.keep_record({**record, "ledger": path})
+
+
+def _spending(setup: Setup, record: RunRecord, home: RunFolder) -> spending.Spending:
+    ledger = spending.ledger_of(setup.config, record["id"], record.get("ledger"))
+    plan = Plan.from_json(record["plan"])
+    return spending.Spending(setup, plan, "run", home.path, record["id"], ledger)
 
 
 def _calibration(setup: Setup, trainer: Trainer, aims: Aims, secret: Secret) -> Calibration:
@@ -168,20 +201,20 @@ def _record(setup: Setup, plan: Plan, begun: RunRecord | None) -> RunRecord:
     caveats = begun["caveats"] if begun else setup.lineage.caveats()
     if setup.config.privacy.tan_batch_size and not begun:
         caveats.append("It is a TAN trial, with far less noise than its config's budget needs.")
+    if setup.plan_from_search and not begun:
+        caveats.append(CANDIDATE)
     return {
         "format_version": RECORD_VERSION,
         "settings": identity.of(setup.config),
         "fingerprints": (begun["fingerprints"] if begun else {}) | setup.fingerprints,
         "evaluation": sameness.evaluation_fingerprint(setup),
         "merges_copies": setup.data.merges_copies,
-        "plan": _stored(plan),
+        "plan": plan.as_stored(),
         "caveats": caveats,
         "cached_features": setup.pipeline.caches_features,
+        "id": (begun and begun.get("id")) or spending.new_id(),
+        "ledger": begun.get("ledger") if begun else None,
     }
-
-
-def _stored(plan: Plan) -> PlanJson:
-    return {**plan.as_json(), "accountant": plan.accountant}
 
 
 def compile_updater(setup: Setup, recipe: Recipe) -> Updater:

@@ -9,9 +9,12 @@ from typing import Any
 
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.privacy.accounting import Event, Guarantee, account, pooled
+from jax_privacy.errors import UserError
+from jax_privacy.privacy.accounting import Guarantee, Spend, account, pooled
+from jax_privacy.privacy.ledger import Entry, Ledger, Overspent
 from jax_privacy.privacy.plan import Plan
-from jax_privacy.release.statement import Sweep
+from jax_privacy.release.statement import OtherRuns
+from jax_privacy.runs.assembly import planning
 from jax_privacy.sweeps.survey import Survey
 
 Runs = dict[str, dict[str, Any]]
@@ -35,7 +38,7 @@ def planned_runs(survey: Survey, earlier: Runs) -> Runs:
             "data": data.name,
             "place": place_hash,
             "unit": unit,
-            "counts_records": data.num_examples is None,
+            "counts_records": not (data.num_examples or planning.hides_size(row.config)),
             "remarks": [remark for remark, applies in remarks.items() if applies],
         }
         runs |= {
@@ -46,6 +49,25 @@ def planned_runs(survey: Survey, earlier: Runs) -> Runs:
     for name in survey.store.scored_elsewhere() & runs.keys():
         runs[name] = {**runs[name], "scored_elsewhere": True}
     return runs
+
+
+def require_room(survey: Survey) -> None:
+    """Refuses a sweep that would run out of budget half-way. Each run checks again for itself."""
+    ledgers: dict[tuple[str, float | None], list[Entry]] = collections.defaultdict(list)
+    for row in survey.experiment.rows:
+        for spec in row.runs:
+            if spec.name not in survey.begun:
+                privacy = row.config.privacy
+                ledgers[privacy.ledger, privacy.total_epsilon] += survey.entries.get(spec.name, [])
+    for (path, total_epsilon), entries in ledgers.items():
+        try:
+            if entries:
+                Ledger.at(path).require_room(entries, total_epsilon)
+        except Overspent as refusal:
+            raise UserError(
+                f"{refusal} Give the sweep fewer runs or a smaller privacy.epsilon, or let "
+                "--select with --total_epsilon share out what is left."
+            ) from None
 
 
 def totals(runs: Iterable[dict[str, Any]]) -> list[str]:
@@ -79,7 +101,7 @@ def totals(runs: Iterable[dict[str, Any]]) -> list[str]:
     return lines
 
 
-def around(name: str, runs: Runs) -> Sweep:
+def around(name: str, runs: Runs) -> OtherRuns:
     """What the release of that run says of the others."""
     own, others = runs[name], [each for other, each in runs.items() if other != name]
     alike = [each for each in others if each["unit"] == own["unit"]]
@@ -87,7 +109,7 @@ def around(name: str, runs: Runs) -> Sweep:
         each["remarks"] or (own.get("merges_copies") and not each.get("merges_copies"))
         for each in alike
     )
-    return Sweep(
+    return OtherRuns(
         runs=1 + len(alike),
         others=tuple(_events(alike)),
         counts_records=any(each.get("counts_records", True) for each in alike),
@@ -95,7 +117,7 @@ def around(name: str, runs: Runs) -> Sweep:
     )
 
 
-def _events(runs: list[dict[str, Any]]) -> list[Event]:
+def _events(runs: list[dict[str, Any]]) -> list[Spend]:
     plans = (Plan.from_json(each["plan"]) for each in runs)
     return pooled((one for plan in plans for one in plan.events), "the sweep")
 

@@ -39,6 +39,19 @@ class Row:
     config: ConfigDict
     runs: tuple[RunSpec, ...]
 
+    def with_settings(self, changes: Mapping[str, Any]) -> "Row":
+        config = copy.deepcopy(self.config)
+        override(config, changes)
+        runs = (_run(x.name, x.config, {**x.overrides, **changes}, config) for x in self.runs)
+        return dataclasses.replace(self, config=config, runs=tuple(runs))
+
+    def drawn(self, number: int) -> RunSpec:
+        """A run with a secret of its own, but the first's seed: its weights hide its number."""
+        first = self.runs[0]
+        name = f"{first.name.rpartition('-')[0]}-{number}"
+        seeds = {**seeds_of(name, self.config), "seed": self.config.seed}
+        return dataclasses.replace(first, name=name, overrides={**first.overrides, **seeds})
+
     def named_like(self, other_run: str) -> "Row":
         prefix = other_run.rpartition("-")[0]
         runs = (

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jax_privacy import console
-from jax_privacy.errors import RunError, Stopped, UserError
+from jax_privacy.errors import Diverged, RunError, Stopped, UserError
 
 
 @dataclasses.dataclass
@@ -25,6 +25,8 @@ class Job:
     digest: str
     # Of the training data when the sweep was planned, if it could be read.
     fingerprint: str = ""
+    # Only for a run of a search.
+    plan: Any = None
 
     def __post_init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
@@ -36,6 +38,21 @@ class Job:
     @property
     def log(self) -> Path:
         return Path(self.sweep, "private", "logs", f"{self.name}.log")
+
+    @property
+    def is_finished(self) -> bool:
+        from jax_privacy.runs.folder.run_folder import RunFolder
+
+        return RunFolder(self.folder).is_finished
+
+    @property
+    def has_diverged(self) -> bool:
+        return _divergence_mark(self.folder).exists()
+
+    @property
+    def failure(self) -> str:
+        lines = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
+        return f"{self.name} failed: {lines[-1] if lines else 'it never began'} (see {self.log})"
 
     def __call__(self, variables: dict[str, str | None] | None = None) -> None:
         """`variables` are set for the run, or unset where they are None."""
@@ -75,8 +92,13 @@ def failure_mark(run_folder: Path) -> Path:
     return run_folder.with_name(f"{run_folder.name}.failed")
 
 
+def _divergence_mark(run_folder: Path) -> Path:
+    return run_folder.with_name(f"{run_folder.name}.diverged")
+
+
 def _train(job: Job) -> int:
     from jax_privacy.config import identity, load_config, override
+    from jax_privacy.privacy.plan import Plan
     from jax_privacy.runs.assembly.setup import Setup
     from jax_privacy.runs.folder.run_folder import RunFolder
     from jax_privacy.runs.running import complete
@@ -91,11 +113,14 @@ def _train(job: Job) -> int:
             raise UserError(f"{job.config} has changed since the sweep was planned. Run it again.")
         private = Path(job.sweep, "private")
         setup = Setup(config, private / "features", private_folder=private)
-        if job.fingerprint not in ("", setup.data.listed.fingerprint):
+        setup.plan_from_search = job.plan and Plan.from_json(job.plan)
+        if not setup.data.listed.fingerprint.startswith(job.fingerprint):
             raise UserError("The data has changed since the sweep was planned. Change it back.")
         complete(setup, RunFolder(job.folder), sweep_around(Path(job.sweep), job.name))
     except (UserError, RunError) as error:
         console.say(str(error))
+        if isinstance(error, Diverged):
+            _divergence_mark(job.folder).touch()
         return 128 + error.signal_number if isinstance(error, Stopped) else 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

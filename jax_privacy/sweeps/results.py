@@ -4,15 +4,18 @@ import contextlib
 import dataclasses
 import itertools
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from jax_privacy import files
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import Guarantee
-from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.ledger import Ledger
 from jax_privacy.release import contents, statement
-from jax_privacy.release.statement import Circumstances, Sweep
+from jax_privacy.release.statement import OtherRuns
+from jax_privacy.runs import spending
+from jax_privacy.runs.folder.formats import Result
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.sweeps import budget
 from jax_privacy.sweeps.job import failure_mark
@@ -37,6 +40,29 @@ class RowResult:
     balanced_accuracy: float | None
     auc: float | None
 
+    @classmethod
+    def of(
+        cls,
+        label: str,
+        guarantee: Guarantee,
+        results: Sequence[Result],
+        planned: int,
+        failed: int,
+        published: str = "",
+        remarks: Sequence[str] = (),
+    ) -> "RowResult":
+        def known(metric: str, factor: float) -> list[float]:
+            found: list[Any] = [each.get(metric) for each in results]
+            return [factor * each for each in found if each is not None]
+
+        accuracies = known("accuracy", 100)
+        remarks = [*remarks, *["not evaluated"] * (len(accuracies) < len(results))]
+        balanced, auc = (
+            statistics.median(x) if x else None
+            for x in (known("balanced_accuracy", 100), known("auc", 1))
+        )
+        return cls(label, guarantee, published, accuracies, planned, failed, remarks, balanced, auc)
+
     @property
     def median(self) -> float | None:
         return statistics.median(self.accuracies) if self.accuracies else None
@@ -52,7 +78,7 @@ class SweepResult:
 
 def record(folder: Path, survey: Survey) -> None:
     """Runs that have left the grid still count in the total, since their budget is spent."""
-    earlier = files.read_json(folder / INDEX, _VERSION)["runs"] if (folder / INDEX).exists() else {}
+    earlier = _index(folder)["runs"] if (folder / INDEX).exists() else {}
     experiment = survey.experiment
     rows = [
         {"label": row.label, "published": row.published, "runs": [spec.name for spec in row.runs]}
@@ -71,50 +97,64 @@ def record(folder: Path, survey: Survey) -> None:
         _start_mark(folder, old).rename(_start_mark(folder, new))
 
 
+def _index(folder: Path) -> Any:
+    """A run that hides N plans only as it begins, so that plan replaces the one that was listed."""
+    index = files.read_json(folder / INDEX, _VERSION)
+    for name, facts in index["runs"].items():
+        mark = _start_mark(folder, name)
+        if begun := _home(folder, name).begun():
+            facts["plan"] = begun["plan"]
+        elif mark.exists() and mark.stat().st_size:
+            facts["plan"] = files.read_json(mark, _VERSION)
+    return index
+
+
 def _deleted_runs(folder: Path, runs: budget.Runs) -> dict[str, str]:
     """A new name for each run whose folder is gone. It still counts, and again if it is redone."""
     deleted = {}
     for name in runs:
         note_start(folder, name)
-        is_gone = not _home(folder, name).has_begun
-        if _start_mark(folder, name).exists() and is_gone and _DELETED not in name:
+        if is_deleted(folder, name) and _DELETED not in name:
             names = (f"{name}{_DELETED}{number}" for number in itertools.count())
             deleted[name] = next(each for each in names if not _start_mark(folder, each).exists())
     return deleted
 
 
-def sweep_around(folder: Path, name: str) -> Sweep | None:
+def sweep_around(folder: Path, name: str) -> OtherRuns | None:
     """For that run's statement. It counts the runs that have begun, and those still to come."""
-    if not (folder / INDEX).exists():
-        return None
-    index = files.read_json(folder / INDEX, _VERSION)
+    return _around(folder, _index(folder), name) if (folder / INDEX).exists() else None
+
+
+def _around(folder: Path, index: Any, name: str) -> OtherRuns:
     planned = {name, *(each for row in index["rows"] for each in row["runs"])}
     runs = {n: facts for n, facts in index["runs"].items() if n in planned or _has_begun(folder, n)}
     return budget.around(name, runs)
 
 
 def restate_totals(folder: Path) -> None:
-    """Rewrites the total in each release's statement, which rises when the sweep grows."""
-    for name in files.read_json(folder / INDEX, _VERSION)["runs"]:
+    """Rewrites the totals in each release's statement, which rise when the sweep grows."""
+    index = _index(folder)
+    for name in index["runs"]:
         home = _home(folder, name)
         with contextlib.suppress(UserError):  # Deleted or damaged, which is for `verify` to tell.
-            if home.result() is None or (found := contents.Release(home.release)).version == 1:
+            if home.result() is None:
                 continue
-            stated, sweep = found.statement(), sweep_around(folder, name)
-            if sweep is None or stated.get("statement_sha256") != contents.statement_sha256(stated):
-                continue
-            before = Circumstances.stated_in(stated)
-            if before.sweep != sweep:
-                now = statement.facts(
-                    Plan.from_json(stated), dataclasses.replace(before, sweep=sweep)
-                )
-                contents.write_statement(found.folder, {**stated, **now})
+            release, begun = contents.Release(home.release), home.begun()
+            changes: dict[str, Any] = {"sweep": _around(folder, index, name)}
+            if (
+                begun
+                and (path := begun.get("ledger"))
+                and Ledger.at(path).read().holds(begun["id"])
+            ):
+                run_ids = statement.run_ids(release.statement())
+                changes["ledger"] = spending.around(Ledger.at(path), run_ids)
+            contents.restate(release, **changes)
 
 
 def read(folder: Path) -> SweepResult:
     if not (folder / INDEX).is_file():
         raise UserError(f"{folder} has no {INDEX}. Give the --workdir of a sweep.")
-    index = files.read_json(folder / INDEX, _VERSION)
+    index = _index(folder)
     runs, homes = index["runs"], folder / "runs"
     finished = {name: result for name in runs if (result := _home(folder, name).result())}
     for name, result in finished.items():
@@ -122,24 +162,15 @@ def read(folder: Path) -> SweepResult:
 
     def outcome(row: dict[str, Any]) -> RowResult:
         names = row["runs"]
-        scores = [finished[name]["accuracy"] for name in names if name in finished]
         guarantees = [Guarantee.from_json(runs[name]["plan"]) for name in names]
-
-        def median(metric: str, factor: float) -> float | None:
-            found: list[Any] = [finished[name].get(metric) for name in names if name in finished]
-            known = [each for each in found if each is not None]
-            return factor * statistics.median(known) if known else None
-
-        return RowResult(
-            label=row["label"],
-            guarantee=max(guarantees, key=lambda each: each.epsilon),
-            published=row["published"],
-            accuracies=[100 * score for score in scores if score is not None],
+        return RowResult.of(
+            row["label"],
+            max(guarantees, key=lambda each: each.epsilon),
+            [finished[name] for name in names if name in finished],
             planned=len(names),
             failed=sum(failure_mark(homes / name).exists() for name in {*names} - {*finished}),
-            remarks=runs[names[0]]["remarks"] + ["not evaluated"] * (None in scores),
-            balanced_accuracy=median("balanced_accuracy", 100),
-            auc=median("auc", 1),
+            published=row["published"],
+            remarks=runs[names[0]]["remarks"],
         )
 
     rows = [outcome(row) for row in index["rows"]]
@@ -153,9 +184,16 @@ def _has_begun(folder: Path, name: str) -> bool:
 
 def note_start(folder: Path, name: str) -> None:
     """Outside the run's folder, so that it still counts in the total if that is deleted."""
-    if _home(folder, name).has_begun:
-        _start_mark(folder, name).parent.mkdir(parents=True, exist_ok=True)
-        _start_mark(folder, name).touch()
+    home, mark = _home(folder, name), _start_mark(folder, name)
+    if home.has_begun and not mark.exists():
+        mark.parent.mkdir(parents=True, exist_ok=True)
+        if begun := home.begun():
+            files.write_json(mark, begun["plan"], _VERSION)
+        mark.touch()
+
+
+def is_deleted(folder: Path, name: str) -> bool:
+    return _start_mark(folder, name).exists() and not _home(folder, name).has_begun
 
 
 def _start_mark(folder: Path, name: str) -> Path:

@@ -10,12 +10,15 @@ from jax_privacy.config import identity
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
+from jax_privacy.privacy.ledger import Entry
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs import sameness
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runs.folder.formats import RunRecord
 from jax_privacy.runs.folder.run_folder import RunFolder
+from jax_privacy.runs.spending import Spending
+from jax_privacy.runtime import devices
 from jax_privacy.sweeps.definition import Experiment, Row, seeds_of
 from jax_privacy.sweeps.members import Store
 
@@ -29,23 +32,33 @@ class Survey:
     plans: dict[str, Plan] = dataclasses.field(default_factory=dict)
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
     merges_copies: dict[str, bool] = dataclasses.field(default_factory=dict)
+    begun: frozenset[str] = frozenset()
+    # For each run that names a ledger and is in none yet.
+    entries: dict[str, list[Entry]] = dataclasses.field(default_factory=dict)
+
+
+def leave_the_gpus() -> None:
+    """Tracing a user's model starts JAX, which must leave the GPUs to the runs."""
+    jax.config.update("jax_platforms", "cpu")
+    devices.start()
 
 
 def take(experiment: Experiment, folder: Path | None) -> Survey:
     """With no folder it is a dry run, which downloads nothing."""
-    # Tracing a user's model starts JAX, which must leave the GPUs to the runs.
-    jax.config.update("jax_platforms", "cpu")
+    leave_the_gpus()
     homes = sorted(folder.glob("runs/*")) if folder else []
     begun = {home.name: record for home in homes if (record := RunFolder(home).begun())}
     store, load = Store(folder), functools.lru_cache(maxsize=2)(dataset.load)
-    survey, rows = Survey(experiment, store), []
+    survey, rows = Survey(experiment, store, begun=frozenset(begun)), []
     taken = {spec.name for row in experiment.rows for spec in row.runs}
     for row in experiment.rows:
         setup = Setup(row.config, load_data=load)
         is_begun = any(spec.name in begun for spec in row.runs)
         if not _is_readable(setup, is_begun, may_download=folder is not None):
             rows.append(row)
-            survey.plans |= dict.fromkeys(_names(row), planning.plan(row.config))
+            is_hidden = folder and planning.hides_size(row.config)
+            plan = _stand_in(setup) if is_hidden else planning.plan(row.config)
+            survey.plans |= dict.fromkeys(_names(row), plan)
             continue
         if not is_begun:
             row = _as_begun_elsewhere(row, setup, {n: begun[n] for n in begun.keys() - taken})
@@ -56,7 +69,16 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
         for name in _names(row):
             if folder and name in begun:
                 _require_same(folder / "runs" / name, begun[name], setup, row)
-        survey.plans |= dict.fromkeys(_names(row), setup.solve())
+        if folder and planning.hides_size(row.config):
+            plan = _stand_in(setup)
+        else:
+            plan = planning.preview(row.config, setup.record_count, setup.lineage)
+        survey.plans |= dict.fromkeys(_names(row), plan)
+        survey.entries |= {
+            name: Spending(setup, plan, "run", Path(), name, None).entries()
+            for name in _names(row)
+            if row.config.privacy.ledger and not (name in begun and begun[name].get("ledger"))
+        }
         survey.fingerprints |= dict.fromkeys(_names(row), setup.data.listed.fingerprint)
         survey.merges_copies |= {
             name: begun[name].get("merges_copies", False)
@@ -68,6 +90,12 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
     survey.plans |= {name: Plan.from_json(record["plan"]) for name, record in begun.items()}
     survey.experiment = dataclasses.replace(experiment, rows=tuple(rows))
     return survey
+
+
+def _stand_in(setup: Setup) -> Plan:
+    """For a run that has yet to count its records: the same ε, from the settings alone."""
+    prior = planning.prior_events(setup.config, setup.lineage)
+    return planning.solution(setup.config, setup.config.training.batch_size, prior)
 
 
 def _require_same(home: Path, begun: RunRecord, setup: Setup, row: Row) -> None:

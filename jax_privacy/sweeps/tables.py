@@ -32,7 +32,10 @@ _LATEX = {
 
 def write(folder: Path) -> str:
     """Writes every form, whether or not the sweep is finished, and returns the Markdown."""
-    found = results.read(folder)
+    return write_found(results.read(folder), folder)
+
+
+def write_found(found: SweepResult, folder: Path) -> str:
     markdown = _markdown(found)
     for name, text in (("md", markdown), ("csv", _csv(found)), ("tex", _latex(found))):
         files.write_atomically(folder / f"table.{name}", text)
@@ -72,7 +75,8 @@ def _markdown(found: SweepResult) -> str:
         return f"| {' | '.join(escaped)} |"
 
     table = [line(_HEADER), "|---" * len(_HEADER) + "|", *(line(_cells(row)) for row in found.rows)]
-    return "\n\n".join([f"# {found.title}", "\n".join(table), *_footnotes(found)]) + "\n"
+    notes = map(files.markdown_text, _footnotes(found))
+    return "\n\n".join([f"# {files.markdown_text(found.title)}", "\n".join(table), *notes]) + "\n"
 
 
 def _csv(found: SweepResult) -> str:

@@ -94,7 +94,7 @@ class FeatureCache:
             return _Stored(path)
 
     def _compute(self, split: Split, mirrored: bool, path: Path) -> None:
-        console.say(f"Computing the features of {len(split):,} images, once.")
+        console.say("Computing the images' features, once.")
         evaluator = Evaluator.of_images(self.extractor, self.preprocessing)
         weights = evaluator.devices.replicate(self.weights)
 

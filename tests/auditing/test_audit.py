@@ -1,11 +1,15 @@
 import math
 
+import dp_accounting
 import numpy as np
 import pytest
+import scipy.stats
 
 from jax_privacy.auditing import bound
+from jax_privacy.privacy.accounting import Event
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
+from jax_privacy.privacy.tradeoff import Profile
 from tests.helpers import read_json, tiny_flags
 
 # The audit's config with few ordinary records and few updates. The canaries are as many.
@@ -23,7 +27,7 @@ def test_gradient_canaries_find_much_of_the_claim_and_no_more(command, tmp_path)
     outcome = command("audit", *QUICK, "--workdir=audit")
     assert outcome.status == 0, outcome.err
     found = read_json(tmp_path / "audit" / "audit.json")
-    assert 1.5 <= found["epsilon_lower_bound"] < found["epsilon"] <= 4
+    assert 1.5 <= found["epsilon_lower_bound"] < found["epsilon_empirical"] < found["epsilon"] <= 4
     assert (found["confidence"], found["releasable"], found["num_examples"]) == (
         0.95,
         False,
@@ -39,13 +43,13 @@ def test_gradient_canaries_find_much_of_the_claim_and_no_more(command, tmp_path)
 
 
 @pytest.mark.slow
-def test_a_quarter_of_the_noise_is_caught(command, tmp_path, monkeypatch):
+def test_half_the_noise_is_caught(command, tmp_path, monkeypatch):
     noise = Plan.noise
-    monkeypatch.setattr(Plan, "noise", lambda *arguments: noise(*arguments) / 4)
+    monkeypatch.setattr(Plan, "noise", lambda *arguments: noise(*arguments) / 2)
     outcome = command("audit", *QUICK, "--workdir=audit")
     assert outcome.status == 1
     assert "REFUTED" in outcome.out
-    assert read_json(tmp_path / "audit" / "audit.json")["epsilon_lower_bound"] > 4
+    assert read_json(tmp_path / "audit" / "audit.json")["epsilon_empirical"] > 4
 
 
 @pytest.mark.slow
@@ -94,3 +98,39 @@ def test_on_correct_mechanisms_it_is_wrong_at_most_one_time_in_twenty(mechanism)
             scores = (included ^ lies) + generator.random(1000) / 2
         wrong += bound.lower_bound(scores, included, 1e-5).epsilon > epsilon
     assert wrong <= 0.05 * 300
+
+
+def simulated(plan, count, generator, noise=1.0):
+    """The scores that gradient canaries get from a correct run, or one with less noise."""
+    included = generator.random(count) < 0.5
+    drawn = generator.binomial(plan.steps, plan.sampling_rate, count)
+    deviation = noise * plan.noise_multiplier * math.sqrt(plan.steps)
+    return included * drawn + deviation * generator.standard_normal(count), included
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("batch_size", "steps"), [(100, 1), (50, 40), (2, 5)])
+def test_the_verdict_errs_in_at_most_one_correct_run_in_twenty(batch_size, steps):
+    plan = solve(Plan(100, batch_size, steps, 1.0, 1.0, 1e-6), "noise_multiplier", 4.0)
+    generator = np.random.default_rng(0)
+    wrong = sum(bound.refutes(*simulated(plan, 2000, generator), plan) for _ in range(100))
+    assert wrong <= 5
+    assert bound.refutes(*simulated(plan, 200_000, generator, noise=0.2), plan)
+
+
+def test_the_f_dp_test_gives_the_known_figure_for_an_ideal_attack():
+    """10,000 canaries under the Gaussian mechanism of ε=4, with the best number of guesses."""
+    normal, mu = scipy.stats.norm, 1 / dp_accounting.get_sigma_gaussian(4.0, 1e-5)
+
+    def is_refuted(epsilon):
+        curve = Profile.of(
+            [Event("", 1.0, dp_accounting.get_sigma_gaussian(epsilon, 1e-5), 1)], 1e-10
+        )
+        for threshold in np.arange(1.2, 3, 0.2):
+            right, wrong = 10_000 * normal.sf(threshold + np.array([-mu, mu]) / 2)
+            guesses = round(right + wrong), round(right)
+            if bound.refutes_curve(10_000, *guesses, curve.least_false_positive_rate, 0.05):
+                return True
+        return False
+
+    assert (is_refuted(2.65), is_refuted(2.85)) == (True, False)

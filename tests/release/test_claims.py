@@ -1,8 +1,13 @@
 """A statement claims only what holds, and what it does not cover stays in private/."""
 
+import re
+
 import pytest
 
 import jax_privacy
+from jax_privacy import files
+from jax_privacy.privacy.accounting import Guarantee, round_up
+from jax_privacy.release import plain_words
 from tests import helpers, own
 
 pytestmark = pytest.mark.slow
@@ -66,3 +71,31 @@ def test_scores_of_private_training_images_stay_private(public, here, command):
     assert helpers.read_json(home / "audit.json")["correct"] >= 0
     assert (helpers.read_json(here / "audit/audit.json")["correct"] is None) == (not public)
     assert command(*words, "--workdir=audit").out == outcome.out
+
+
+def test_the_first_screen_is_in_plain_words(here, command):
+    rows = [(f"img/{'ab'[n % 2]}/{n}.png", "ab"[n % 2], n) for n in range(40)]
+    changes = {**own.as_table(here, ["PatientID"], rows), "data.group_column": "PatientID"}
+    changes |= {"statement.owner": "<b>Ward *7*", "statement.purpose": "Triage\n# study"}
+    changes |= {"privacy.ledger": "ledger"}
+    for name in ("first", "run"):
+        jax_privacy.train(own.config(changes), name)
+    facts = helpers.read_json(here / "run/release/privacy.json")
+    screen, technical = (here / "run/release/privacy.md").read_text().split("## The guarantee")
+    quoted = Guarantee.from_json(facts["ledger"])
+    assert re.findall(r"ε = [\d.]+", screen) == [f"ε = {round_up(facts['total_epsilon'])}"]
+    assert f"**{quoted}** per patient" in screen
+    assert not re.search("group|record|Poisson|neighbour", screen)
+    for words in (r"Owner: &lt;b>Ward \*7\*", "Purpose: Triage # study", f"Date: {files.today()}"):
+        assert words in screen
+    assert facts["total_true_positive_rate"] > facts["best_true_positive_rates"]["0.01"]
+    assert f"μ = {round_up(facts['mu'])}" in technical
+    assert command("verify", "run").status == 0
+
+
+@pytest.mark.parametrize(
+    ("column", "person"),
+    [("patient_id", "patient"), ("Subject No.", "subject"), ("patient_visit", ""), ("id", "")],
+)
+def test_only_a_persons_id_is_taken_for_a_person(column, person):
+    assert plain_words.person_of(column) == person

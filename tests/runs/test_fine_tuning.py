@@ -85,7 +85,7 @@ def test_from_a_spreadsheet_to_predictions_elsewhere(command, tmp_path):
     assert all(0.5 <= float(row["confidence"]) <= 1 for row in rows)
     outcome = command("evaluate", "--model=elsewhere", *flags)
     assert f'"accuracy": {result["accuracy"]}' in outcome.out
-    assert "Scoring 30 of the data's 150" in outcome.err
+    assert "Scoring only 30 of the data's images" in outcome.err
     assert "Warning" not in outcome.err
 
     with (tmp_path / "labels.csv").open("w", newline="") as file:

@@ -44,6 +44,7 @@ def test_a_rare_class_is_found_and_everything_measured_is_paid_for(here):
     result, plan = jax_privacy.train(config, "run"), jax_privacy.plan(config)
 
     assert [each.name for each in plan.others] == [
+        "record count",
         statistics.MEANS,
         statistics.COVARIANCE,
         statistics.CLASS_COUNTS,

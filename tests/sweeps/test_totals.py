@@ -6,25 +6,8 @@ import pytest
 
 from jax_privacy.data.sources.source import part_by_hash
 from jax_privacy.privacy.plan import Plan
-from jax_privacy.sweeps import job, running
+from jax_privacy.sweeps import job
 from tests import helpers, own
-
-
-@pytest.fixture
-def sweep(here, command, monkeypatch):
-    """Runs the jobs in this process, which is many times quicker."""
-
-    def run_here(jobs, _):
-        for each in jobs:
-            assert job._train(each) == 0
-
-    def run(cells, *words):
-        stated = {"config": "own.py", "cells": cells}
-        (here / "grid.py").write_text(f"def get_experiment():\n    return {stated!r}\n")
-        return command("sweep", "--experiment=grid.py", "--workdir=sweep", *words)
-
-    monkeypatch.setattr(running, "_run_here", run_here)
-    return run
 
 
 def cell(rate, **more):

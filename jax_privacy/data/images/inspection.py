@@ -73,7 +73,7 @@ class Inspection:
         found = []
         if collapsed:
             message = (
-                f"{len(collapsed):,} of {self.count:,} images use so little of their type's range "
+                f"{len(collapsed):,} images use so little of their type's range "
                 f"that it leaves them {FEW_LEVELS} grey levels or fewer. {setting} Such as:"
                 + listing(collapsed[:3])
             )
@@ -89,7 +89,7 @@ class Inspection:
             )
         if 2 * len(flat) > self.count:
             console.warn(
-                f"data.window leaves {len(flat):,} of {self.count:,} images with {FEW_LEVELS} grey "
+                f"data.window leaves most images with {FEW_LEVELS} grey "
                 f"levels or fewer. Is it in their units? Such as:{listing(flat[:3])}"
             )
         if stacks:

@@ -17,15 +17,14 @@ from jax_privacy.data.dataset import Loader
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry as sources
 from jax_privacy.errors import UserError, listing
-from jax_privacy.privacy.accounting import Event
-from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.accounting import Spend
+from jax_privacy.privacy.plan import PARENT, Plan
 from jax_privacy.release import verification
 from jax_privacy.release.contents import Release
-from jax_privacy.release.statement import Circumstances
+from jax_privacy.release.statement import Circumstances, run_ids
 from jax_privacy.runs.assembly.starting_weights import OWN_RELEASE
 from jax_privacy.runs.folder.run_folder import RunFolder
 
-_PARENT = "parent model's "
 _NONE = np.zeros(0, "S16")
 
 
@@ -37,7 +36,7 @@ class Lineage:
     group_name: str
 
     @functools.cached_property
-    def events(self) -> tuple[Event, ...]:
+    def events(self) -> tuple[Spend, ...]:
         """A parent may have seen the same records, so all that it spent is spent again here."""
         parent = self._parent
         if parent is None:
@@ -49,7 +48,7 @@ class Lineage:
         facts = parent.statement()
         plan = Plan.from_json(facts)
         if not math.isfinite(plan.epsilon):
-            has_parent = any(each.name.startswith(_PARENT) for each in plan.others)
+            has_parent = any(each.name.startswith(PARENT) for each in plan.others)
             if facts["data_is_public"] and not has_parent:
                 return ()  # `require_unseen` makes sure that it was other data.
             if self.config.privacy.mode == "private":
@@ -70,7 +69,16 @@ class Lineage:
                 f"model.weights is {parent.folder}, whose budget can be added only if its groups "
                 "are these very ones. If they are, say so with data.group_column=group."
             )
-        return tuple(dataclasses.replace(each, name=_PARENT + each.name) for each in plan.events)
+        return tuple(dataclasses.replace(each, name=PARENT + each.name) for each in plan.events)
+
+    @property
+    def run_ids(self) -> list[str]:
+        """Of the parent, of its own parent, and so on, as far as their budget is included."""
+        return run_ids(self._parent.statement()) if self._parent and self.events else []
+
+    @property
+    def circumstances(self) -> Circumstances | None:
+        return Circumstances.stated_in(self._parent.statement()) if self._parent else None
 
     def caveats(self) -> list[str]:
         parent = self._parent
@@ -81,17 +89,16 @@ class Lineage:
 
     def with_parents_limits(self, plan: Plan, own: Circumstances) -> Circumstances:
         """A statement that includes a parent's budget can claim no more than the parent's does."""
-        parent = self._parent
-        if parent is None:
+        its = self.circumstances
+        if its is None:
             return own
-        its = Circumstances.stated_in(parent.statement())
         is_unknown = its.has_unknown_ancestor or self._seen is None
         own = dataclasses.replace(own, has_unknown_ancestor=is_unknown)
-        if not any(each.name.startswith(_PARENT) for each in plan.others):
+        if not any(each.name.startswith(PARENT) for each in plan.others):
             return own
         return dataclasses.replace(
             own,
-            size_is_declared=own.size_is_declared and its.size_is_declared,
+            size_is_hidden=own.size_is_hidden and its.size_is_hidden,
             classes_are_declared=own.classes_are_declared and its.classes_are_declared,
             merges_copies=own.merges_copies and its.merges_copies,
         )

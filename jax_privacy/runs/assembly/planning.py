@@ -15,8 +15,9 @@ from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models.registry import NETWORKS
 from jax_privacy.privacy import statistics
-from jax_privacy.privacy.accounting import NOISE_RANGE, Event
-from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.accounting import NOISE_RANGE, Event, Spend
+from jax_privacy.privacy.plan import RECORD_COUNT, Plan
+from jax_privacy.privacy.secret import Secret
 from jax_privacy.privacy.solve import solve
 from jax_privacy.release.contents import Release
 from jax_privacy.runs.assembly.lineage import Lineage
@@ -32,6 +33,8 @@ _SHARES = {
 }
 # A threshold rests on the few positive records below it, and so needs less noise.
 _SHARE_FOR_A_THRESHOLD = 0.2
+# The count always takes a share, whatever that setting.
+_SHARE_FOR_THE_COUNT = 0.01
 
 
 def with_data(config: ConfigDict, data: Mapping[str, Any] | None) -> ConfigDict:
@@ -44,30 +47,79 @@ def with_data(config: ConfigDict, data: Mapping[str, Any] | None) -> ConfigDict:
 
 
 def plan(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Plan:
-    """Solves the config's budget. The data is opened only to count N, or to check a parent's."""
+    """Solves the config's budget. The data is opened only to count N, or to check a parent's.
+
+    It spends nothing, so with privacy.hide_size it plans for a rounded N in place of a noisy one.
+    """
     config = with_data(config, data)
     settings = DataSettings.of(config, data)
     lineage = Lineage(config, dataset.group_name(settings))
-    found = solved_plan(
-        config, config.data.num_examples or dataset.count_records(settings), lineage
-    )
+    found = preview(config, config.data.num_examples or dataset.count_records(settings), lineage)
     if dataset.is_at_hand(settings):  # Or else training checks it.
         lineage.require_unseen(settings, dataset.load)
     return found
 
 
+def preview(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
+    return solved_plan(config, rounded_size(config, records), lineage)
+
+
+def rounded_size(config: ConfigDict, records: int) -> int:
+    """Stands in for `size` where nothing may be spent. It is for the owner's eyes only."""
+    return int(float(f"{records:.2g}")) if hides_size(config) else records
+
+
+def hides_size(config: ConfigDict) -> bool:
+    """A declared N hides the true one for nothing, and a run without noise hides nothing."""
+    privacy = config.privacy
+    return bool(privacy.hide_size and privacy.mode == "private" and not config.data.num_examples)
+
+
+def size(config: ConfigDict, records: int, secret: Secret | None = None) -> int:
+    """The N to plan with. A noisy one is new at each call, so show none that is not paid for."""
+    if not hides_size(config):
+        return records
+    seed = config.privacy.seed
+    secret = secret or (Secret.fresh() if seed is None else Secret.from_seed(seed))
+    return statistics.private_count(records, _count_event(config), secret)
+
+
+def prior_events(config: ConfigDict, lineage: Lineage) -> tuple[Spend, ...]:
+    return (*lineage.events, _count_event(config)) if hides_size(config) else lineage.events
+
+
+def _count_event(config: ConfigDict) -> Event:
+    return statistics.event(_noise_for_share(config, _SHARE_FOR_THE_COUNT), 1, RECORD_COUNT)
+
+
 def solved_plan(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
-    privacy, training = config.privacy, config.training
+    """`records` is what `size` gave. A declared N takes its place."""
     count = config.data.num_examples or records
     if abs(records - count) > 0.05 * count:
         console.warn(
             f"data.num_examples is {count:,}, but the data differs from that by over 5%. The "
             "guarantee holds, but batches will not have the size that you asked for."
         )
+    found = solution(config, count, prior_events(config, lineage))
+    warn_about(found, config)
+    return found
+
+
+def at_epsilon(config: ConfigDict, epsilon: float) -> ConfigDict:
+    """A copy with another budget."""
+    config = copy.deepcopy(config)
+    config.privacy.epsilon = epsilon
+    if config.privacy.solve_for == "epsilon":
+        config.privacy.solve_for = "noise_multiplier"
+    return config
+
+
+def solution(config: ConfigDict, count: int, prior: tuple[Spend, ...]) -> Plan:
+    privacy, training = config.privacy, config.training
     private = privacy.mode == "private"
     values = {
         "batch_size": min(training.batch_size, count)
-        if training.cap_batch_size
+        if training.cap_batch_size or hides_size(config)
         else training.batch_size,
         "steps": training.steps,
         "noise_multiplier": privacy.noise_multiplier if private else 0.0,
@@ -80,15 +132,13 @@ def solved_plan(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
         clip_norm=None if privacy.mode == "none" else privacy.clip_norm,
         delta=privacy.delta,
         accountant=privacy.accountant,
-        others=(*lineage.events, *_own_statistics(config)),
+        others=(*prior, *_own_statistics(config)),
         **values,
     )
     if solving and (found.steps or privacy.solve_for == "steps"):
         found = solve(found, privacy.solve_for, privacy.epsilon)
     if privacy.tan_batch_size:
         found = _scaled_down(found, privacy.tan_batch_size)
-    if private:
-        _warn_about(found)
     return found
 
 
@@ -100,7 +150,7 @@ def describe(plan: Plan, config: ConfigDict, arrays: Mapping[str, Any] | None = 
     rows = {
         "guarantee": "none: this is a TAN trial" if config.privacy.tan_batch_size else "",
         "privacy": str(plan.guarantee),
-        "records": f"{plan.num_examples:,} {unit}",
+        "records": f"{'about ' * plan.hides_size}{plan.num_examples:,} {unit}",
         "batch size": f"{plan.batch_size:,} expected (Poisson, rate {plan.sampling_rate:.5g})",
         "updates": f"{plan.steps:,} ({epochs:,.1f} epochs, {views:,} views)",
         "noise": f"σ = {plan.noise_multiplier}",
@@ -160,8 +210,12 @@ def _noise_of_statistic(config: ConfigDict, share: float) -> float:
         return 0.0
     if privacy.statistics_noise_multiplier:
         return float(privacy.statistics_noise_multiplier)
+    return _noise_for_share(config, share)
+
+
+def _noise_for_share(config: ConfigDict, share: float) -> float:
     # Gaussian mechanisms compose by adding their 1/σ², so that is what a share is a share of.
-    whole = dp_accounting.get_sigma_gaussian(privacy.epsilon, privacy.delta)
+    whole = dp_accounting.get_sigma_gaussian(config.privacy.epsilon, config.privacy.delta)
     return float(f"{whole / share**0.5:.4g}")
 
 
@@ -176,7 +230,9 @@ def _scaled_down(reference: Plan, batch_size: int) -> Plan:
     return dataclasses.replace(reference, batch_size=batch_size, noise_multiplier=sigma)
 
 
-def _warn_about(plan: Plan) -> None:
+def warn_about(plan: Plan, config: ConfigDict) -> None:
+    if config.privacy.mode != "private":
+        return
     if plan.delta * plan.num_examples >= 1:
         console.warn(
             f"privacy.delta is {plan.delta}, not below 1/N = {1 / plan.num_examples:.2g}. Such a "

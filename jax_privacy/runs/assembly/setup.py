@@ -48,6 +48,8 @@ class Setup:
     arrays: Mapping[str, Any] | None = None
     # For scaled copies of large images.
     private_folder: Path | None = None
+    # A search plans its runs itself, and hands out only the one that it picks.
+    plan_from_search: Plan | None = None
 
     @functools.cached_property
     def pretrained(self) -> Pretrained | None:
@@ -160,8 +162,16 @@ class Setup:
             )
         return names.index(task.positive_class) if task.positive_class else None
 
+    @property
+    def record_count(self) -> int:
+        """The exact number, which is private unless a plan gives it away."""
+        return len(self._image_records)
+
     def solve(self) -> Plan:
-        return planning.solved_plan(self.config, len(self._image_records), self.lineage)
+        if self.plan_from_search:
+            return self.plan_from_search
+        size = planning.size(self.config, self.record_count)
+        return planning.solved_plan(self.config, size, self.lineage)
 
     def require_sound_parent(self) -> None:
         self.lineage.require_same_records(self.data)

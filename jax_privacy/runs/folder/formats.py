@@ -30,6 +30,9 @@ class RunRecord(Identity):
     # Format 1 lacks these. The first is the evaluation split's fingerprint.
     evaluation: NotRequired[str | None]
     merges_copies: NotRequired[bool]
+    # How a ledger knows the run, and the path of the one that it has been entered in.
+    id: NotRequired[str]
+    ledger: NotRequired[str | None]
 
 
 class Result(Metrics, Quality, PlanJson):
@@ -47,3 +50,5 @@ class Result(Metrics, Quality, PlanJson):
     examples_per_second: float
     releasable: bool
     not_releasable_because: list[str]
+    # In the result of a search: its method, and the winner's label and validation score.
+    selected: NotRequired[dict[str, Any]]

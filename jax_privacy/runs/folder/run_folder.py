@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -113,8 +114,11 @@ class RunFolder:
         found: dict[str, Any] | None = _read(self._config, formats.CONFIG_VERSION)
         return found
 
-    def begin(self, record: formats.RunRecord, config: dict[str, Any]) -> None:
+    def keep_record(self, record: formats.RunRecord) -> None:
         files.write_json(self._record, record, formats.RECORD_VERSION)
+
+    def begin(self, record: formats.RunRecord, config: dict[str, Any]) -> None:
+        self.keep_record(record)
         files.write_json(self._config, config, formats.CONFIG_VERSION)
 
     def secret(self, seed: int | None) -> Secret:
@@ -139,7 +143,10 @@ class RunFolder:
 
     def metrics_writer(self) -> MetricsWriter:
         diagnostics = self.private / "diagnostics.jsonl"
-        return MetricsWriter(self.path / "metrics.jsonl", self.path / "tensorboard", diagnostics)
+        return MetricsWriter(self._metrics, self.path / "tensorboard", diagnostics)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return [json.loads(line) for line in self._metrics.read_text().splitlines()]
 
     def write_report(self, html: str) -> None:
         files.write_atomically(self.path / "report.html", html)
@@ -165,6 +172,10 @@ class RunFolder:
     @property
     def _calibration(self) -> Path:
         return self.private / "calibration.json"
+
+    @property
+    def _metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
 
     @property
     def _config(self) -> Path:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
@@ -15,6 +15,8 @@ from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.tasks.calibration import Calibration
 from jax_privacy.training.recipe import State
+
+Value = TypeVar("Value")
 
 
 class SharedFolder:
@@ -40,8 +42,9 @@ class SharedFolder:
     def result(self) -> Result | None:
         return hosts.from_leader(self._folder.result)
 
-    def begin(self, record: Callable[[], RunRecord], config: dict[str, Any]) -> None:
-        hosts.from_leader(lambda: self._folder.begin(record(), config))
+    def on_leader(self, action: Callable[[RunFolder], Value]) -> Value:
+        """The action's result must be JSON, to reach the other hosts."""
+        return hosts.from_leader(lambda: action(self._folder))
 
     def secret(self, seed: int | None) -> Secret:
         return Secret(bytes.fromhex(hosts.from_leader(lambda: self._folder.secret(seed).key.hex())))
@@ -85,9 +88,6 @@ class SharedFolder:
         if not kept:
             hosts.from_leader(lambda: self._folder.keep_calibration(fields))
         return Calibration.from_json(fields)
-
-    def release(self, publish: Callable[[RunFolder], Result]) -> Result:
-        return hosts.from_leader(lambda: publish(self._folder))
 
     def finish(self, result: Result) -> None:
         hosts.from_leader(lambda: self._folder.finish(result))

@@ -5,10 +5,9 @@ from typing import Any
 
 import jinja2
 
-from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.release import prose
 from jax_privacy.release.blueprint import Blueprint
-from jax_privacy.release.statement import Statement
+from jax_privacy.release.statement import Statement, total
 from jax_privacy.runs.report import charts
 from jax_privacy.tasks import Scores, quality
 from jax_privacy.tasks.answers import Answers
@@ -35,7 +34,7 @@ def render(
 ) -> str:
     return _TEMPLATES.get_template("report.html").render(
         stated=stated,
-        guarantee=Guarantee.from_json(stated),
+        guarantee=total(stated),
         sections=prose.sections(stated),
         scores=scores,
         in_words=quality.in_words,

@@ -1,0 +1,100 @@
+"""The first screen of a privacy statement, for a reader who does not know differential privacy."""
+
+import math
+import re
+
+from jax_privacy.privacy.tradeoff import as_percent
+from jax_privacy.release.statement import Statement, total
+
+Items = list[tuple[str, str]]
+# A heading, its paragraphs, and its list of named or plain items.
+Section = tuple[str, list[str], Items]
+
+_PEOPLE = "patient|person|participant|subject|donor|user|customer|student|employee|child"
+# Only an id of theirs: a column such as patient_visit has several values for one person.
+_ID_OF_A_PERSON = re.compile(rf"({_PEOPLE})s?[\W_]*(id|uid|no|nr|num|number|code|key)?\W*")
+
+
+def person_of(group_column: str) -> str:
+    """Whom a column's groups stand for, if its name says so: "patient" for PatientID."""
+    match = _ID_OF_A_PERSON.fullmatch(group_column.strip().casefold())
+    return match[1] if match else ""
+
+
+def sections(facts: Statement) -> list[Section]:
+    given = facts["particulars"]
+    particulars = [
+        ("Owner", given["owner"]),
+        ("Data set", given["dataset"]),
+        ("Purpose", given["purpose"]),
+        ("Date", given["date"]),
+        ("To approve this very statement, sign a note of its hash", facts["statement_sha256"]),
+    ]
+    about: Section = "What this is about", [], [item for item in particulars if item[1].strip()]
+    if facts["epsilon"] is None:
+        return [about]
+    paragraphs = [_protection(facts), *_figure(facts), "It does not cover:"]
+    return [about, ("In plain words", paragraphs, [("", each) for each in _gaps(facts)])]
+
+
+def _record(facts: Statement) -> str:
+    if facts["unit"] == "image":
+        return "image"
+    return facts["particulars"]["person"] or f"value of {facts['group_column']}"
+
+
+def _protection(facts: Statement) -> str:
+    opening = "This model" if facts["releasable"] else "But for the reasons above, this model"
+    text = (
+        f"{opening} was trained with differential privacy, which limits what it can reveal about "
+        f"any one {_record(facts)} in its training data."
+    )
+    if facts["unit"] == "image":
+        return f"{text} A person with several images in that data is protected less."
+    return (
+        f"{text} All the images that share a {facts['group_column']} are protected together, with "
+        "their labels."
+    )
+
+
+def _figure(facts: Statement) -> list[str]:
+    guarantee, record = total(facts), _record(facts)
+    if math.isinf(guarantee.epsilon):
+        return [
+            "There is no ε to quote for the data: another run on it, in this one's sweep or "
+            "ledger, was trained without noise. The figure further down is for this model alone."
+        ]
+    others = {
+        "the search that picked it": facts["search"],
+        "the other runs of its sweep": facts["sweep"],
+        "all else in its ledger up to the date above": facts["ledger"],
+    }
+    covered = "".join(f", and {name}" for name, found in others.items() if found) or " alone"
+    if any(each and each["has_other_guarantees"] for each in (facts["sweep"], facts["ledger"])):
+        covered += ", with the exceptions that are named below"
+    question = (
+        f"whether one {record} was in the training data"
+        if facts["num_examples_source"] != "counted"
+        else f"whether the place of one {record} in the training data was filled or left blank"
+    )
+    return [
+        f"The figure to quote is {guarantee} per {record}. It covers this model{covered}. The "
+        "smaller ε is, the stronger the protection.",
+        "What that means for a person in the data: suppose that someone has this model and all the "
+        f"rest of the data, and tries to tell {question}. Any test that raises a false alarm 1% of "
+        f"the time can succeed at most {as_percent(facts['total_true_positive_rate'])} of the "
+        "time. Blind guessing succeeds 1% of the time.",
+    ]
+
+
+def _gaps(facts: Statement) -> list[str]:
+    gaps = [
+        "The images that were set aside to score models, and the scores.",
+        "The data itself, the owner's working files, and any other use of the same data.",
+        "What the model learns of people in general, which applies to anyone, in the data or not.",
+    ]
+    if facts["num_examples_source"] == "counted":
+        gaps.append("The size of the training data, which is given exactly.")
+    if facts["classes_source"] == "counted":
+        gaps.append("The list of classes, which shows that someone in the data has each of them.")
+    return gaps

@@ -1,0 +1,185 @@
+"""A search from start to end. Its runs are a sweep of their own, inside its private/ folder."""
+
+import dataclasses
+import functools
+from pathlib import Path
+from typing import Any, TypedDict
+
+from jax_privacy import console, files
+from jax_privacy.config import identity
+from jax_privacy.errors import RunError, UserError
+from jax_privacy.privacy.plan import Plan, PlanJson
+from jax_privacy.privacy.secret import Secret
+from jax_privacy.runs import spending
+from jax_privacy.runs.assembly import planning
+from jax_privacy.runs.folder.formats import Result
+from jax_privacy.runs.folder.run_folder import RunFolder, claim
+from jax_privacy.sweeps import execution, results, survey
+from jax_privacy.sweeps.job import Job
+from jax_privacy.sweeps.search import winner
+from jax_privacy.sweeps.search.methods import COMPOSITION, Design, Grid
+from jax_privacy.sweeps.search.request import Request
+
+_RECORD, _VERSION = "search.json", 1
+
+
+class Record(TypedDict):
+    """private/search.json: all that is decided before the first run, so that a resume keeps it."""
+
+    request: dict[str, Any]
+    rows: list[dict[str, Any]]
+    method: str
+    # Of one run, where the search sets that.
+    epsilon: float | None
+    plans: list[PlanJson]
+    draws: list[int]
+    id: str
+    ledger: str | None
+
+
+def is_search(folder: Path) -> bool:
+    return (folder / "private" / _RECORD).exists()
+
+
+def dry_run(request: Request) -> str:
+    survey.leave_the_gpus()
+    request.check()
+    design, _ = request.design(planning.rounded_size)
+    _spending(request, design, Path(), spending.new_id(), None).require_room()
+    blocks = [
+        f"{row.label}\n{planning.describe(plan, row.config)}"
+        for row, plan in zip(request.experiment.rows, design.plans, strict=True)
+    ]
+    return "\n\n".join([*blocks, winner.describe(request, design)])
+
+
+def run(request: Request, folder: Path, slurm: execution.Slurm) -> Result:
+    folder = folder.expanduser().resolve()
+    execution.require_slurm(slurm)
+    if (folder / results.INDEX).exists():
+        raise UserError(
+            f"{folder} holds a sweep that was run without --select. Each of its releases states "
+            "the sweep's total, so pick one by hand. A search in another --workdir spends again."
+        )
+    survey.leave_the_gpus()
+    with claim(folder, _RECORD):
+        record = _resumed(request, folder) if is_search(folder) else None
+        if result := RunFolder(folder).result():
+            console.say(f"The search in {folder} is already finished.")
+            return result
+        record, spent = _enter(request, folder, record)
+        design = _design(record)
+        console.say(winner.describe(request, design))
+        jobs = _jobs(request, record, folder / "private" / "search")
+        _complete(jobs, folder / "private" / "search", slurm, design.method == COMPOSITION)
+        return winner.publish(request, design, list(zip(record["draws"], jobs, strict=True)), spent)
+
+
+def _asked(request: Request) -> dict[str, Any]:
+    seeds = len(request.experiment.rows[0].runs)
+    return {"--select": request.metric, "--total_epsilon": request.total_epsilon, "--seeds": seeds}
+
+
+def _resumed(request: Request, folder: Path) -> Record:
+    record: Record = files.read_json(folder / "private" / _RECORD, _VERSION)
+
+    def essence(row: dict[str, Any], known: dict[str, Any]) -> Any:
+        settings = identity.without_places(identity.with_defaults(row["settings"]))
+        return settings, {
+            k: x for k, x in row["fingerprints"].items() if k in known["fingerprints"]
+        }
+
+    rows = request.check()
+    changed = [name for name, value in _asked(request).items() if record["request"][name] != value]
+    if len(rows) != len(record["rows"]) or any(
+        essence(now, before) != essence(before, now)
+        for now, before in zip(rows, record["rows"], strict=True)
+    ):
+        changed.append("rows, settings or data")
+    if changed:
+        raise UserError(
+            f"{folder} holds a search with other {' and '.join(changed)}. Its budget was shared "
+            "out as it began, so change them back, or give another --workdir and spend again."
+        )
+    return record
+
+
+def _enter(
+    request: Request, folder: Path, record: Record | None
+) -> tuple[Record, spending.Spending]:
+    if record is None:
+        rows, seed = request.check(), request.config.privacy.seed
+        design, epsilon = request.design(planning.size)
+        planning.warn_about(design.plans[0], request.config)
+        record = Record(
+            request=_asked(request),
+            rows=rows,
+            method=design.method,
+            epsilon=epsilon,
+            plans=[plan.as_stored() for plan in design.plans],
+            draws=design.draw(Secret.fresh() if seed is None else Secret.from_seed(seed)),
+            id=spending.new_id(),
+            ledger=None,
+        )
+    spent = _spending(request, _design(record), folder, record["id"], record["ledger"])
+    keep = functools.partial(files.write_json, folder / "private" / _RECORD, version=_VERSION)
+    record["ledger"] = spent.enter(functools.partial(keep, record))
+    keep(record)
+    return record, spent
+
+
+def _design(record: Record) -> Design:
+    plans = tuple(map(Plan.from_json, record["plans"]))
+    return Design(record["method"], plans, record["request"]["--seeds"])
+
+
+def _spending(
+    request: Request, design: Design, folder: Path, search_id: str, entered_in: str | None
+) -> spending.Spending:
+    ledger, first = spending.ledger_of(request.config, search_id, entered_in), design.plans[0]
+    configs = [row.config for row in request.experiment.rows]
+    grid = Grid(configs, design.seeds, first.num_examples, first.prior_events)
+    return spending.Spending(
+        request.setup(),
+        design.plan_of_winner(),
+        "search",
+        folder,
+        search_id,
+        ledger,
+        lambda epsilon: grid.design(design.method, epsilon).plan_of_winner(),
+        "--total_epsilon",
+    )
+
+
+def _jobs(request: Request, record: Record, inner: Path) -> list[Job]:
+    rows, jobs = request.candidates(record["epsilon"]), []
+    for number, at in enumerate(record["draws"]):
+        row = rows[at]
+        spec = (
+            row.runs[number // len(rows)] if record["method"] == COMPOSITION else row.drawn(number)
+        )
+        # Named by its place alone, so that it is found again when the data has moved.
+        fields = {**dataclasses.asdict(spec), "name": f"run-{number}"}
+        fingerprint = record["rows"][at]["fingerprints"]["training data"]
+        jobs.append(Job(str(inner), **fields, fingerprint=fingerprint, plan=record["plans"][at]))
+    return jobs
+
+
+def _complete(jobs: list[Job], inner: Path, slurm: execution.Slurm, may_show: bool) -> None:
+    """Every run must end, since leaving some out would change how their number is distributed."""
+    (inner / "private").mkdir(parents=True, exist_ok=True)
+    execution.prepare(inner)
+    for job in jobs:
+        results.note_start(inner, job.name)
+        if results.is_deleted(inner, job.name):
+            raise UserError(
+                f"{job.folder} was deleted, and the budget does not pay for training it again. "
+                "Restore it."
+            )
+    if not may_show:
+        console.say("Training. How many runs there are, and how each does, stays in private/.")
+    waiting = [job for job in jobs if not (job.is_finished or job.has_diverged)]
+    execution.run(waiting, inner, slurm, console.say if may_show else lambda _: None)
+    for job in jobs:
+        if not (job.is_finished or job.has_diverged):
+            raise RunError(f"{job.failure}. Run the same command again to go on.")
