@@ -5,6 +5,7 @@ whole trade-off curve with the same guesses, which refutes more.
 """
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -41,10 +42,13 @@ def lower_bound(scores: np.ndarray, included: np.ndarray, delta: float) -> Bound
 
 def refutes(scores: np.ndarray, included: np.ndarray, plan: Plan) -> bool:
     """Whether the guesses are too good for the trade-off curve of the plan's updates."""
-    curve = Profile.of(plan.mechanism.events(plan, plan.steps), min(plan.delta, MU_DELTA))
+    events = plan.mechanism.events(plan, plan.steps)
+    curve = Profile.of(events, min(plan.delta, MU_DELTA))
+    # If an included canary is often never drawn, a low score does not show that it was left out.
+    never_drawn = math.prod((1 - each.sampling_rate) ** each.steps for each in events)
     return any(
         refutes_curve(len(scores), guesses, correct, curve.least_false_positive_rate, _ERROR)
-        for guesses, correct in _guesses(scores, included)
+        for guesses, correct in _guesses(scores, included, only_in=never_drawn > 0.1)
     )
 
 
@@ -82,12 +86,15 @@ def refutes_curve(
     return right + wrong > guesses / canaries
 
 
-def _guesses(scores: np.ndarray, included: np.ndarray) -> Iterator[tuple[int, int]]:
+def _guesses(
+    scores: np.ndarray, included: np.ndarray, only_in: bool = False
+) -> Iterator[tuple[int, int]]:
     """How many guesses each rule makes, and how many of them are right."""
     by_score = included[np.argsort(scores, kind="stable")]
     for share in GUESSED_SHARES:
         side = max(int(share * len(scores)), 1)
-        yield 2 * side, int(by_score[-side:].sum() + (~by_score[:side]).sum())
+        right_in, right_out = int(by_score[-side:].sum()), int((~by_score[:side]).sum())
+        yield (side, right_in) if only_in else (2 * side, right_in + right_out)
 
 
 def chance_of_doing_as_well(
