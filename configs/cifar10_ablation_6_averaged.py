@@ -5,6 +5,7 @@ Source:    De, Berrada, Hayes, Smith and Balle 2022 (arXiv 2204.13650);
 Command:   python run.py --config=configs/cifar10_ablation_6_averaged.py
 Cost:      164 million views, which needs a GPU
 Accuracy:  79.7% on the last 5,000 training images (published)
+Differs:   our flips alternate within an image's views, where theirs are independent
 """
 
 from jax_privacy import load_config

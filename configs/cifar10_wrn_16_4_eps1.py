@@ -4,6 +4,7 @@ Source:    De, Berrada, Hayes, Smith and Balle 2022 (arXiv 2204.13650)
 Command:   python run.py --config=configs/cifar10_wrn_16_4_eps1.py
 Cost:      57 million views, which needs a GPU
 Accuracy:  about 56.8% (published, read off a plot)
+Differs:   our flips alternate within an image's views, where theirs are independent
 """
 
 from jax_privacy import base_config

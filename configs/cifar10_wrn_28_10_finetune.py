@@ -6,6 +6,8 @@ Command:   python run.py --config=configs/cifar10_wrn_28_10_finetune.py \\
                --config.model.weights=WRN_28_10_IMAGENET32.dill
 Cost:      66 million views, which needs a GPU
 Accuracy:  94.8% (published)
+Differs:   our flips alternate within an image's views, where theirs are independent;
+           our new head starts at zero, where theirs is random
 """
 
 from jax_privacy import load_config

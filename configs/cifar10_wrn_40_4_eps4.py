@@ -5,6 +5,7 @@ Source:    De, Berrada, Hayes, Smith and Balle 2022 (arXiv 2204.13650);
 Command:   python run.py --config=configs/cifar10_wrn_40_4_eps4.py
 Cost:      925 million views, which needs a GPU
 Accuracy:  about 74.1% (published, read off a plot)
+Differs:   our flips alternate within an image's views, where theirs are independent
 """
 
 from jax_privacy import load_config

@@ -5,6 +5,8 @@ Command:   python run.py --config=configs/imagenet_nf_resnet_50_eps8.py \\
                --config.data.path=DIR
 Cost:      4.7 billion views, which needs many accelerators
 Accuracy:  32.4% top-1 and 55.8% top-5 (published)
+Differs:   our flips alternate within an image's views, where theirs are independent;
+           we score the central 224 of 268 pixels (83.6% of the short side), and they 87.5%
 """
 
 from jax_privacy import base_config
