@@ -5,6 +5,7 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 ONNX = ["onnx>=1.17", "onnxruntime>=1.20"]
+EQUINOX, FLAX = ["equinox>=0.13"], ["flax>=0.12"]
 DICOM_CODECS = ["pylibjpeg>=2", "pylibjpeg-libjpeg>=2.1", "pylibjpeg-openjpeg>=2.2"]
 
 setup(
@@ -62,10 +63,14 @@ setup(
     extras_require={
         "cuda": ["jax[cuda12]"],
         "dicom": DICOM_CODECS,
+        "equinox": EQUINOX,
+        "flax": FLAX,
         "onnx": ONNX,
         "tensorflow": ["tensorflow>=2.18", "importlib_resources"],
         "dev": [
             *DICOM_CODECS,
+            *EQUINOX,
+            *FLAX,
             *ONNX,
             "build",
             "hypothesis",

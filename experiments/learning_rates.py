@@ -5,6 +5,7 @@ def get_experiment():
     return {
         "title": "Learning rates",
         "config": "own_images",
+        "x": "optimizer.learning_rate",
         # Without the cap, which would make the larger rates all the same.
         "cells": [{"optimizer.max_noise_step": 0.0}],
         "grid": {

@@ -7,16 +7,38 @@ from jax_privacy.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from jax_privacy.config import base_config, load_config
+    from jax_privacy.models.adapters import (
+        from_equinox,
+        from_flax_linen,
+        from_flax_nnx,
+        wide_resnet,
+    )
     from jax_privacy.release.classifier import load_model
     from jax_privacy.runs.assembly.planning import plan
     from jax_privacy.runs.running import train
 
 __version__ = "0.1.0"
-__all__ = ["RunError", "UserError", "base_config", "load_config", "load_model", "plan", "train"]
+__all__ = [
+    "RunError",
+    "UserError",
+    "base_config",
+    "from_equinox",
+    "from_flax_linen",
+    "from_flax_nnx",
+    "load_config",
+    "load_model",
+    "plan",
+    "train",
+    "wide_resnet",
+]
 
 # Imported on first use, so that --help and a mistyped flag do not wait for JAX.
 _HOMES = {
     "base_config": "config",
+    "from_equinox": "models.adapters",
+    "from_flax_linen": "models.adapters",
+    "from_flax_nnx": "models.adapters",
+    "wide_resnet": "models.adapters",
     "load_config": "config",
     "load_model": "release.classifier",
     "plan": "runs.assembly.planning",

@@ -19,7 +19,11 @@ SIGNATURES = {
     "base_config": [],
     "load_config": ["name_or_path"],
     "plan": ["config"],
-    "train": ["config", "workdir"],
+    "train": ["config", "workdir", "data", "callbacks"],
+    "from_equinox": ["make"],
+    "from_flax_linen": ["make"],
+    "from_flax_nnx": ["make"],
+    "wide_resnet": ["images", "num_classes", "mode", "depth", "width"],
     "load_model": ["folder", "config"],
 }
 COMMAND_LINES = [
@@ -29,6 +33,8 @@ COMMAND_LINES = [
     "sweep --config=C --epsilons=1,2 --slurm=time=5",
     "check --config=C --sheet=F",
     "table D",
+    "table D --x=seed --metric=auc",
+    "sweep --experiment=E --x=seed --metric=auc",
     "evaluate --model=D --config=C",
     "predict --model=D --config=C a.png b.png",
     "audit --config=C --workdir=D --canaries=mislabelled --count=100",

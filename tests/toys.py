@@ -74,6 +74,7 @@ def toy(
     secret=0,
     groups=None,
     recipe_options=None,
+    mechanism=None,
     **layout,
 ):
     """A trainer on given gradients: (records, size), or (records, views, size)."""
@@ -82,6 +83,7 @@ def toy(
         gradients = gradients[:, None]
     records = records_of(gradients, groups=groups, images_per_group=5)
     plan = Plan(len(records), batch_size or len(records), steps, sigma, clip_norm, 1e-5, "rdp")
+    plan = dataclasses.replace(plan, mechanism=mechanism or plan.mechanism)
     model = Model(two_equal_layers, gradients.shape[2:])
     objective = Objective(model, GivenViews(gradients.shape[1]), task=OutputAsLoss())
     recipe = recipe_for(plan, objective, records, **(recipe_options or {}))
@@ -96,9 +98,10 @@ def weights_of(trainer):
 def noisy_sums(trainer):
     """What each remaining update added up, read back from the weights under plain SGD."""
     plan = trainer.updater.recipe.plan
+    sizes = [plan.batch_size_at(step) for step in range(trainer.step, plan.steps)]
     with trainer:
         trail = [weights_of(trainer)]
         while trainer.step < plan.steps:
             trainer.update()
             trail.append(weights_of(trainer))
-    return -np.diff(trail, axis=0) * plan.batch_size
+    return -np.diff(trail, axis=0) * np.reshape(sizes, (-1, 1))

@@ -19,6 +19,7 @@ from jax_privacy.data.records import Records
 from jax_privacy.data.split import Split
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.models.model import SPARE_WEIGHTS
+from jax_privacy.privacy.mechanisms import Banded
 from jax_privacy.privacy.plan import Plan, PlanJson
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs import running, sameness, spending
@@ -148,12 +149,21 @@ def _train_with_canaries(
     updater = running.compile_updater(setup, recipe)
     weights = {SPARE_WEIGHTS: np.zeros(count, np.float32)} | setup.initial_weights(plan, secret)
     start = recipe.initial_state({name: weights[name] for name in recipe.objective.model.shapes})
-    progress = Progress(plan, 0, visible=True)
+    progress, trail = Progress(plan, 0, visible=True), None
+    if isinstance(plan.mechanism, Banded) and isinstance(planted, canaries.GradientCanaries):
+        # The guarantee holds even against one who knows the cohorts. A canary that is left out
+        # gets one at random, as it would have.
+        cohorts = secret.generator("absent cohorts", 0).integers(plan.bands, size=count)
+        own = canaries.training_split(train, planted, included).record_numbers[len(train) :]
+        cohorts[included] = plan.mechanism.cohorts(secret, len(records))[own]
+        trail = canaries.BandedScores(plan, cohorts)
     with Trainer(updater, records, secret, start) as trainer, contextlib.closing(progress):
         while trainer.step < plan.steps:
             if not trainer.update()["weights_are_finite"]:
                 raise RunError("The weights are no longer finite. Lower optimizer.learning_rate.")
             progress.show(trainer.step)
+            if trail:
+                trail.note(trainer.step - 1, trainer.state)
 
     def logits(split: Split) -> np.ndarray:
         found = Evaluator.of_updater(trainer.updater).outputs(
@@ -161,7 +171,7 @@ def _train_with_canaries(
         )
         return np.concatenate([outputs for _, outputs in found])
 
-    return plan, planted.scores(trainer.state, logits), included
+    return plan, trail.scores if trail else planted.scores(trainer.state, logits), included
 
 
 def _result(plan: Plan, scores: np.ndarray, included: np.ndarray, kind: str) -> Result:

@@ -1,17 +1,20 @@
 """Records that are made to stand out, and the score that says whether each was trained on."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.signal
 
 from jax_privacy import tasks
 from jax_privacy.data.records import Batch
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import SPARE_WEIGHTS, Weights
+from jax_privacy.privacy.plan import Plan
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.objective import Objective
@@ -48,13 +51,8 @@ class GradientCanaries:
         given = recipe.objective
         # Far past the clip norm, so that a fault in clipping shows as well as one in the noise.
         pull = 100 * (recipe.plan.clip_norm or 1)
-        objective = _WithGradientCanaries(
-            given.model.with_spare_weights(self.count),
-            given.views,
-            given.precision,
-            given.task,
-            pull,
-        )
+        fields = {**vars(given), "model": given.model.with_spare_weights(self.count)}
+        objective = _WithGradientCanaries(**fields, pull=pull)
         return dataclasses.replace(
             recipe, objective=objective, trainable=recipe.trainable | {SPARE_WEIGHTS}
         )
@@ -66,6 +64,24 @@ class GradientCanaries:
 
     def scores(self, state: State, logits: Logits) -> np.ndarray:
         return -np.asarray(first_copy(state.weights[SPARE_WEIGHTS]))
+
+
+class BandedScores:
+    """Gradient canaries' scores under correlated noise, where the last weights hide most.
+
+    Each update is weighed by the matched filter CᵀC x, where x marks the turns of its cohort.
+    """
+
+    def __init__(self, plan: Plan, cohorts: np.ndarray) -> None:
+        turns = np.arange(plan.steps) % plan.bands == np.arange(plan.bands)[:, None]
+        mix = functools.partial(scipy.signal.lfilter, plan.mechanism.coefficients, [1.0])
+        self._filters, self._cohorts = mix(mix(turns.astype(float))[:, ::-1])[:, ::-1], cohorts
+        self._before = self.scores = np.zeros(len(cohorts))
+
+    def note(self, step: int, state: State) -> None:
+        now = np.array(first_copy(state.weights[SPARE_WEIGHTS]), np.float64)
+        self.scores = self.scores + self._filters[self._cohorts, step] * (self._before - now)
+        self._before = now
 
 
 class MislabelledCanaries:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import jax_privacy
-from jax_privacy.config import base_config
+from jax_privacy.config import base_config, other_names
 from jax_privacy.config.flat import flatten
 from jax_privacy.config.loading import shipped
 from jax_privacy.errors import UserError
@@ -40,7 +40,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 def _setting_meant_by(flag: str) -> str:
     ending = "." + flag.lstrip("-").replace("-", "_")
     flags = [f"--config.{name}" for name in flatten(base_config()) if f".{name}".endswith(ending)]
-    return f" Did you mean {' or '.join(flags)}?" if flags else ""
+    if ours := other_names.ours_for(flag.lstrip("-")):
+        flags = [f"--config.{ours}"]
+    return f" Did you mean {' or '.join(flags)}?" if flags else other_names.about_flag(flag)
 
 
 def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -57,6 +59,11 @@ def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         else:
             rest.append(word)
     return rest, overrides
+
+
+def _add_axes(add: Any) -> None:
+    add("--x", metavar="SETTING", help="across the paper's table and the plot (default: ε)")
+    add("--metric", metavar="M", help="what they show (default: accuracy)")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -95,7 +102,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("sweep", "Run a grid of configs, resume it, and write its table.", config=False)
     add("--experiment", metavar="E", help="an experiment file, or the name of a shipped one")
-    add("--epsilons", metavar="1,2,4", help="with --config: the budgets to train at")
+    add("--epsilons", metavar="1,2,4", help="with --config: the budgets; inf is without noise")
     add("--seeds", type=int, metavar="N", help="how many runs for each row")
     add("--workdir", metavar="DIR", help="the sweep's folder (default: runs/sweep-<name>)")
     add(
@@ -104,6 +111,7 @@ def _parser() -> argparse.ArgumentParser:
         help="release only the best row, by accuracy, balanced_accuracy, auc or loss",
     )
     add("--total_epsilon", type=float, metavar="X", help="with --select: what all runs may spend")
+    _add_axes(add)
     add("--dry_run", action="store_true", help="print each row's plan and cost, and stop")
     add(
         "--slurm",
@@ -115,6 +123,7 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("table", "Write the table and plot of a sweep, finished or not.")
     add("folder", metavar="DIR", help="the sweep's folder")
+    _add_axes(add)
 
     add = command("budget", "Show what the runs in a ledger have spent, and what is left.")
     add("ledger", metavar="LEDGER", help="the file that privacy.ledger names")

@@ -4,6 +4,7 @@ Each imports what it needs when it runs, so that a mistake is reported without w
 """
 
 import csv
+import dataclasses
 import json
 import sys
 from argparse import Namespace
@@ -66,7 +67,10 @@ def plan(arguments: Namespace) -> None:
     if arguments.json:
         print(files.to_json({**solved.as_json(), **figures}, _PLAN_VERSION).rstrip())
     else:
-        lines = [f"{name:<14}{value}" for name, value in rows.items()]
+        from jax_privacy.privacy import bands
+
+        rows = {"bands": "" if config.privacy.tan_batch_size else bands.advice(solved), **rows}
+        lines = [f"{name:<14}{value}" for name, value in rows.items() if value]
         print(planning.describe(solved, config), *lines, sep="\n")
 
 
@@ -96,6 +100,8 @@ def sweep(arguments: Namespace) -> int:
         stated = {"title": Path(source).stem, "config": source, "grid": grid}
         experiment = definition.build(stated, overrides, arguments.seeds)
 
+    axes = {key: value for key in ("x", "metric") if (value := getattr(arguments, key))}
+    experiment = dataclasses.replace(experiment, **axes)
     folder = Path(arguments.workdir or Path("runs", f"sweep-{Path(source).stem}"))
     if arguments.select is not None:
         return _search(arguments, experiment, folder)
@@ -133,7 +139,9 @@ def table(arguments: Namespace) -> None:
 
     folder = Path(arguments.folder).expanduser()
     if not is_search(folder):
-        print(tables.write(folder), end="")
+        rows = tables.write(folder, arguments.x, arguments.metric)
+        is_paper = arguments.x or arguments.metric
+        print((folder / "paper.md").read_text(encoding="utf-8") if is_paper else rows, end="")
     elif (folder / "table.md").exists():
         print((folder / "table.md").read_text(encoding="utf-8"), end="")
     else:

@@ -32,6 +32,8 @@ def run(config: ConfigDict, sheet: Path) -> None:
     data = dataset.load(settings)
     planning.warn_of_rare_classes(data, config)
     sheet.parent.mkdir(parents=True, exist_ok=True)
+    if len(data.image_shape) == 1:
+        raise UserError("The data is feature vectors, and check is for images only.")
     size = from_config.preprocessing(config, data.image_shape).size
     files.write_atomically(sheet, _contact_sheet(data, size), mode=0o600)
 
@@ -74,7 +76,7 @@ def _class_rows(splits: list[Split], classes: tuple[str, ...]) -> list[tuple[str
     return rows
 
 
-def _contact_sheet(data: dataset.Dataset, size: tuple[int, int]) -> bytes:
+def _contact_sheet(data: dataset.Dataset, size: tuple[int, ...]) -> bytes:
     """A row of training images for each class, spread through the split, as a PNG."""
     train, names, cell = data.train, data.classes[:_SHEET_ROWS], _TILE + _GAP
     mosaic = Image.new("RGB", (_SHEET_COLUMNS * cell, len(names) * cell), "white")
@@ -99,7 +101,7 @@ def _contact_sheet(data: dataset.Dataset, size: tuple[int, int]) -> bytes:
     return png.getvalue()
 
 
-def _tile(pixels: np.ndarray, size: tuple[int, int]) -> Image.Image:
+def _tile(pixels: np.ndarray, size: tuple[int, ...]) -> Image.Image:
     top, left = (pixels.shape[0] - size[0]) // 2, (pixels.shape[1] - size[1]) // 2
     centre = pixels[top : top + size[0], left : left + size[1]]
     image = Image.fromarray(centre[..., 0] if centre.shape[2] == 1 else centre)

@@ -33,6 +33,7 @@ LAYOUT_AND_LOGGING = (
     "training.eval_every",
     "training.checkpoint_every",
     "training.checkpoint_minutes",
+    "training.keep_every",
 )
 
 
@@ -90,8 +91,24 @@ def base_config() -> ConfigDict:
                     "report_by": (),
                 }
             ),
-            "task": _Section({"balance": False, "sensitivity": 0.0, "positive_class": ""}),
-            "augment": _Section({"multiplicity": 1, "crop_padding": 0, "flip": False}),
+            "task": _Section(
+                {
+                    "balance": False,
+                    "sensitivity": 0.0,
+                    "positive_class": "",
+                    "label_smoothing": 0.0,
+                    "loss": placeholder(object),
+                }
+            ),
+            "augment": _Section(
+                {
+                    "multiplicity": 1,
+                    "crop_padding": 0,
+                    "flip": False,
+                    "mixup": 0,
+                    "function": placeholder(object),
+                }
+            ),
             "model": _Section(
                 {
                     "name": "wrn",
@@ -117,6 +134,9 @@ def base_config() -> ConfigDict:
                     "delta": 1e-5,
                     "noise_multiplier": 1.0,
                     "clip_norm": 1.0,
+                    "clipping": "flat",
+                    "clip_function": placeholder(object),
+                    "bands": 1,
                     "solve_for": "noise_multiplier",
                     "accountant": "pld",
                     "seed": placeholder(int),
@@ -133,6 +153,8 @@ def base_config() -> ConfigDict:
                     "batch_size": 4096,
                     "cap_batch_size": False,
                     "steps": 1000,
+                    "epochs": 0.0,
+                    "batch_schedule": "",
                     "per_device_batch_size": 0,
                     "views_per_chunk": 0,
                     "remat": False,
@@ -144,6 +166,7 @@ def base_config() -> ConfigDict:
                     "eval_every": 100,
                     "checkpoint_every": 100,
                     "checkpoint_minutes": 10.0,
+                    "keep_every": 0,
                 }
             ),
             "optimizer": _Section(

@@ -53,6 +53,7 @@ def resolved(config: ConfigDict, solved: Mapping[str, Any], public: bool) -> dic
         settings[SOLVED_FIELDS[config.privacy.solve_for]] = solved[config.privacy.solve_for]
     else:
         settings.update({"privacy.epsilon": None, "privacy.noise_multiplier": 0.0})
+    settings["training.steps"] = solved["steps"]
     if config.privacy.tan_batch_size:
         settings.update({"privacy.epsilon": None, "training.batch_size": solved["batch_size"]})
         settings["privacy.noise_multiplier"] = solved["noise_multiplier"]

@@ -2,6 +2,7 @@
 
 import ast
 import difflib
+import re
 import runpy
 import traceback
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jax_privacy.config import other_names
 from jax_privacy.config.base import SOLVED_FIELDS, base_config
 from jax_privacy.config.flat import flatten
 from jax_privacy.errors import UserError
@@ -43,11 +45,25 @@ def call_file(name_or_path: str | PathLike[str], kind: str, function: str) -> An
     except UserError:
         raise
     except Exception as error:  # The user's own code can raise anything.
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
-        place = f"{path}, line {lines[-1]}" if lines else path
-        reason = " ".join(str(error).split())
-        raise UserError(f"{place}: {type(error).__name__}: {reason}") from None
+        raise UserError(_failure(path, error)) from None
+
+
+def _failure(path: Path, error: Exception) -> str:
+    if other_names.is_their_config(path.read_text(errors="replace")):
+        same = path.stem in shipped("configs")
+        ours = f"Ours for that run is --config={path.stem}" if same else "Start from one of ours"
+        return (
+            f"{path} is a config for DeepMind's jax_privacy, which this package cannot read. "
+            f"{ours}; {other_names.GUIDE} translates the settings."
+        )
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if x.filename == str(path)]
+    place = f"{path}, line {frames[-1].lineno}" if frames else path
+    # ml_collections would list the whole section.
+    if unknown := re.search(r'Key "(\w+)" does not exist', str(error)):
+        section = re.search(rf"\.(\w+\.){unknown[1]}\b", frames[-1].line or "") if frames else None
+        name = (section[1] if section else "") + unknown[1]
+        return f"{place}: There is no setting {name}.{suggestion(name, flatten(base_config()))}"
+    return f"{place}: {type(error).__name__}: {' '.join(str(error).split())}"
 
 
 def load_config(name_or_path: str | PathLike[str]) -> ConfigDict:
@@ -79,6 +95,8 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> None:
             wanted = {int: "a whole number", float: "a number", bool: "true or false"}
             fix = wanted.get(kind, "set in a config file" if kind is object else kind.__name__)
             raise UserError(f"{name} is {value!r}, but it must be {fix}.") from None
+    if config.training.epochs and "training.steps" in changes:
+        raise UserError("training.steps follows from training.epochs. To set it, set that to 0.")
     solve_for = config.privacy.solve_for
     if config.privacy.mode == "private" and SOLVED_FIELDS.get(solve_for) in changes:
         raise UserError(
@@ -88,10 +106,18 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> None:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    known = list(known)
-    same_key = [each for each in known if each.rpartition(".")[2] == name.rpartition(".")[2]]
-    close = same_key or difflib.get_close_matches(name, known, n=1)
-    return f" Did you mean {' or '.join(close)}?" if close else ""
+    """The right name, or none. A shared section does not make two names alike."""
+    known, key = list(known), name.rpartition(".")[2]
+    keys = [each.rpartition(".")[2] for each in known]
+    alike = [key] if key in keys else difflib.get_close_matches(key, keys, n=1, cutoff=0.75)
+    close = [each for each, its in zip(known, keys, strict=True) if its in alike]
+    if (ours := other_names.ours_for(name)) in known:
+        close = [ours]
+    elif len(close) > 1:
+        close = [x for x in close if x.startswith(name.partition(".")[0] + ".")] or close
+    return (f" Did you mean {' or '.join(close)}?" if close else "") + other_names.about_setting(
+        name
+    )
 
 
 def _parse(text: str, kind: type) -> Any:

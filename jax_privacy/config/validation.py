@@ -1,5 +1,6 @@
 """The checks that need nothing but the config. The plan and the model check their own."""
 
+import itertools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -16,7 +17,8 @@ Rule = tuple[Callable[[Any], bool], str]
 
 DATA_NAMES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet",
               "places365", "npz", "folder", "csv", "arrays")  # fmt: skip
-MODEL_NAMES = ("wrn", "cnn", "nf_resnet", "scattering")
+MODEL_NAMES = ("wrn", "cnn", "nf_resnet", "scattering", "linear")
+CLIPPING_RULES = ("flat", "automatic", "per_layer")
 OPTIMIZERS = ("sgd", "adam", "adamw", "radam", "yogi", "rmsprop", "adagrad", "adadelta")
 SCHEDULES = ("constant", "cosine", "linear", "step")
 FITS = ("crop", "pad", "stretch")
@@ -28,6 +30,17 @@ def _label_columns(setting: str | Sequence[str]) -> tuple[str, ...]:
     return tuple(
         name.strip() for name in (setting.split(",") if isinstance(setting, str) else setting)
     )
+
+
+def batch_schedule(text: str) -> tuple[tuple[int, float], ...]:
+    """From "2000:8,4000:16", each update with its multiple of B. Wrong text is a ValueError."""
+    pairs = [each.split(":") for each in text.strip(" {}").split(",") if each.strip()]
+    found = tuple((int(step), float(multiple)) for step, multiple in pairs)
+    steps = [-1, *(step for step, _ in found)]
+    is_rising = all(first < second for first, second in itertools.pairwise(steps))
+    if not (is_rising and len(found) <= 32 and all(0 < x < math.inf for _, x in found)):
+        raise ValueError(text)
+    return found
 
 
 def _one_of(*choices: Any) -> Rule:
@@ -82,6 +95,10 @@ _RULES: dict[str, Rule] = {
     ),
     "data.fit": _one_of(*FITS),
     "task.sensitivity": _FRACTION,
+    "task.label_smoothing": _FRACTION,
+    "task.loss": (callable, "a function of (logits, targets)"),
+    "augment.mixup": _between(0, 4096),
+    "augment.function": (callable, "a function of (views, key)"),
     "augment.multiplicity": _between(1, 4096),
     "augment.crop_padding": _NOT_NEGATIVE,
     "model.name": _one_of(*MODEL_NAMES),
@@ -98,6 +115,9 @@ _RULES: dict[str, Rule] = {
     "privacy.delta": (lambda delta: 0 < delta < 1, "above 0 and below 1, and should be below 1/N"),
     "privacy.noise_multiplier": _NOT_NEGATIVE,
     "privacy.clip_norm": _POSITIVE,
+    "privacy.clipping": _one_of(*CLIPPING_RULES),
+    "privacy.clip_function": (callable, "a function of one record's gradient"),
+    "privacy.bands": _between(0, 1024),
     "privacy.solve_for": _one_of(*SOLVED_FIELDS),
     "privacy.accountant": _one_of("pld", "rdp"),
     "privacy.statistics_noise_multiplier": _NOT_NEGATIVE,
@@ -109,6 +129,12 @@ _RULES: dict[str, Rule] = {
     },
     "training.batch_size": _POSITIVE,
     "training.steps": _between(0, 10**8),
+    "training.epochs": _between(0, 10**8),
+    "training.batch_schedule": (
+        lambda text: batch_schedule(text) is not None,
+        "up to 32 updates in rising order, each with its multiple of B, such as 2000:8,4000:16",
+    ),
+    "training.keep_every": _NOT_NEGATIVE,
     "training.per_device_batch_size": _NOT_NEGATIVE,
     "training.views_per_chunk": _NOT_NEGATIVE,
     "training.devices": _NOT_NEGATIVE,
@@ -206,6 +232,21 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
         (
             privacy.total_epsilon is not None and not privacy.ledger,
             "privacy.total_epsilon is a ledger's limit, so name its file in privacy.ledger.",
+        ),
+        (
+            bool(config.augment.mixup) and config.augment.multiplicity < 2,
+            "augment.mixup mixes an image's views, so augment.multiplicity must be 2 or more.",
+        ),
+        (
+            bool(config.training.epochs)
+            and privacy.mode == "private"
+            and privacy.solve_for in ("steps", "batch_size"),
+            f"training.epochs ties the steps to the batch size, so privacy.solve_for cannot be "
+            f"{privacy.solve_for}. Change one of them.",
+        ),
+        (
+            privacy.bands > 1 and bool(config.training.batch_schedule.strip()),
+            "privacy.bands is accounted for one batch size. Leave training.batch_schedule empty.",
         ),
         (
             bool(data.report_by) and data.name != "csv",

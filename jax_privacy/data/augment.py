@@ -1,15 +1,20 @@
 """What happens to an image on the device: its random views, and its normalisation."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.special
 
 from jax_privacy.data.images.picture import Geometry, Window
 
 WORDS_PER_VIEW = 3
+# From one image's views and a key to other views, perhaps more or fewer.
+Transform = Callable[[jax.Array, jax.Array], jax.Array]
+_MIXUP_ALPHA, _MIXUP_QUANTILES = 0.2, 1024
 
 
 class Views(Protocol):
@@ -27,10 +32,13 @@ class Views(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Preprocessing:
-    """Images are read at `loaded_size`, cropped to `size`, scaled to [0, 1] and normalised."""
+    """Images are read at `loaded_size`, cropped to `size`, scaled to [0, 1] and normalised.
 
-    size: tuple[int, int]
-    loaded_size: tuple[int, int]
+    Feature vectors have no size, as many `channels` as they are long, and are left as they are.
+    """
+
+    size: tuple[int, ...]
+    loaded_size: tuple[int, ...]
     channels: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
@@ -39,7 +47,14 @@ class Preprocessing:
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry(self.loaded_size, self.channels, self.fit, self.window)
+        size = (self.loaded_size[0], self.loaded_size[1]) if self.size else None
+        return Geometry(size, self.channels, self.fit, self.window)
+
+    @property
+    def stored(self) -> jax.ShapeDtypeStruct:
+        """One input as it is read."""
+        kind = np.uint8 if self.size else np.float32
+        return jax.ShapeDtypeStruct((*self.loaded_size, self.channels), kind)
 
     def as_json(self) -> dict[str, Any]:
         """Fields at their default are left out, as they are in files from before they existed."""
@@ -47,7 +62,7 @@ class Preprocessing:
         return {x.name: value for x in fields if (value := getattr(self, x.name)) != x.default}
 
     @property
-    def input_shape(self) -> tuple[int, int, int]:
+    def input_shape(self) -> tuple[int, ...]:
         return (*self.size, self.channels)
 
     def normalise(self, images: jax.Array) -> jax.Array:
@@ -56,6 +71,8 @@ class Preprocessing:
         return (images.astype(jnp.float32) / 255 - mean) / std
 
     def centre(self, images: jax.Array) -> jax.Array:
+        if not self.size:
+            return images
         (height, width), (rows, columns) = self.size, self.loaded_size
         top, left = (rows - height) // 2, (columns - width) // 2
         return self.normalise(images[:, top : top + height, left : left + width])
@@ -77,6 +94,8 @@ class Augmentation:
     def __call__(self, image: jax.Array, words: jax.Array) -> jax.Array:
         count, size = self.multiplicity, self.preprocessing.size
         views = jnp.broadcast_to(image, (count, *image.shape))
+        if not size:
+            return views
         if self.crop_padding or image.shape[:2] != size:
             edge = (self.crop_padding, self.crop_padding)
             padded = jnp.pad(image, (edge, edge, (0, 0)), mode="symmetric")
@@ -97,3 +116,15 @@ class Augmentation:
 
 def is_mirrored(words: jax.Array) -> jax.Array:
     return (words[0, 2] + np.arange(len(words), dtype=np.uint32)) % 2 == 1
+
+
+def self_mixup(views: jax.Array, key: jax.Array, count: int) -> jax.Array:
+    """The views, and `count` more that each mix two of them (Bao et al. 2023)."""
+    # Quantiles of the Beta distribution, since JAX's own sampler takes seconds to compile.
+    places = (np.arange(_MIXUP_QUANTILES) + 0.5) / _MIXUP_QUANTILES
+    shares = jnp.asarray(scipy.special.betaincinv(_MIXUP_ALPHA, _MIXUP_ALPHA, places), jnp.float32)
+    first, offset, place = jax.random.bits(key, (3, count), jnp.uint32)
+    first = first % len(views)
+    second = (first + 1 + offset % (len(views) - 1)) % len(views)
+    share = shares[place % _MIXUP_QUANTILES].reshape(-1, *[1] * (views.ndim - 1))
+    return jnp.concatenate([views, share * views[first] + (1 - share) * views[second]])

@@ -34,6 +34,8 @@ class Dataset:
     classes_are_declared: bool
     # Signs that the data is being misread.
     doubts: tuple[str, ...]
+    # The evaluation split, in words.
+    evaluation_name: str = ""
 
     def rare_classes(self, fewest: int) -> list[str]:
         """The classes that occur in the data, but in fewer than `fewest` training records."""
@@ -156,7 +158,20 @@ def _load(source: Source, settings: DataSettings) -> Dataset:
         merges_copies,
         is_declared,
         doubts,
+        _evaluation_name(source, settings, scoring),
     )
+
+
+def _evaluation_name(source: Source, settings: DataSettings, selection: slices.Selection) -> str:
+    if not selection:
+        return ""
+    name = selection[0][0] if settings.eval_split == "auto" else settings.eval_split
+    words = (
+        "the held-out share of the data"
+        if source.is_held_out and name == "test"
+        else f"the {name} split"
+    )
+    return f"one half of {words}" if settings.eval_half else words
 
 
 def is_at_hand(settings: DataSettings) -> bool:

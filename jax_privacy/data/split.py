@@ -134,7 +134,7 @@ def _shrunk(
     """Images that are to be made smaller are resized once, not at every visit."""
     if geometry.size and not isinstance(images, ArrayImages):
         return ScaledOnce(images, private_folder), indices
-    if isinstance(images, ArrayImages) and geometry.size and len(indices):
+    if type(images) is ArrayImages and geometry.size and len(indices):
         shape = (*geometry.size, geometry.channels)
         if np.prod(shape) < np.prod(images.pixels.shape[1:]):
             pixels = np.zeros((len(images), *shape), np.uint8)

@@ -23,6 +23,7 @@ class Architecture(abc.ABC):
     """Each field is the `model` setting of the same name."""
 
     name: ClassVar[str]
+    takes_vectors: ClassVar[bool] = False
 
     @abc.abstractmethod
     def network(self, classes: int) -> Network: ...

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 
 import haiku as hk
 import jax
@@ -46,11 +46,14 @@ class _Survey:
 class Model:
     """Wraps a Haiku function from normalised NHWC images to logits.
 
-    Weights are keyed by 'module/name'. A function that keeps state is refused.
+    Weights are keyed by 'module/name'. A function that keeps state is refused. One that
+    `is_foreign`, and so might mix the images of a batch, is kept from doing so.
     """
 
-    def __init__(self, network: Network, input_shape: tuple[int, ...]) -> None:
-        self.input_shape = input_shape
+    def __init__(
+        self, network: Network, input_shape: tuple[int, ...], is_foreign: bool = False
+    ) -> None:
+        self.input_shape, self._is_foreign = input_shape, is_foreign
         self._network = network
         self._transformed = hk.transform(lambda images, mode: network(images, mode))
 
@@ -81,7 +84,7 @@ class Model:
                 hk.get_parameter(name, (count,), init=ZEROS)
             return self._network(images, mode)
 
-        return Model(network, self.input_shape)
+        return Model(network, self.input_shape, self._is_foreign)
 
     def initial_weights(self, seed: int) -> dict[str, np.ndarray]:
         initializers = self._survey.initializers
@@ -99,6 +102,39 @@ class Model:
         self, weights: Weights, images: jax.Array, mode: Mode, keys: jax.Array | None = None
     ) -> jax.Array:
         """Float32 outputs. With a key per image, its dropout does not depend on its neighbours."""
+        if (
+            self._is_foreign
+            and len(images) > 1
+            and not (mode.training and self.is_random)
+            and self.mixes_images
+        ):
+            return jax.vmap(lambda image: self._apply(weights, image[None], mode)[0])(images)
+        return self._apply(weights, images, mode, keys)
+
+    @functools.cached_property
+    def mixes_images(self) -> bool:
+        """Whether one image's outputs depend on the others', so that the layout would matter."""
+        if not self._is_foreign:
+            return False
+        generator = np.random.default_rng(0)
+        weights = {
+            k: generator.normal(0, 0.1, x.shape).astype(x.dtype) for k, x in self.shapes.items()
+        }
+        batches = generator.normal(size=(2, 4, *self.input_shape)).astype(np.float32)
+        batches[1, 1] = batches[0, 1]
+
+        def outputs(weights: Weights, images: jax.Array) -> jax.Array:
+            run = functools.partial(self._transformed.apply, _nest(weights), jax.random.key(0))
+            return jnp.stack([run(images, Mode(training))[1] for training in (True, False)])
+
+        with jax.core.eval_context():
+            compiled = jax.jit(outputs)
+            first, second = (np.asarray(compiled(weights, each)) for each in batches)
+        return not np.allclose(first, second, rtol=1e-4, atol=1e-7, equal_nan=True)
+
+    def _apply(
+        self, weights: Weights, images: jax.Array, mode: Mode, keys: jax.Array | None = None
+    ) -> jax.Array:
         run = functools.partial(self._transformed.apply, _nest(weights))
         images = images.astype(mode.precision)
         if mode.training and self.is_random:
@@ -111,13 +147,13 @@ class Model:
         """The start, the gradient and the prediction: tracing this runs all of a network's code."""
         weights = _flatten(self._transformed.init(key, images, Mode(training=True)))
         keys = jax.random.split(key, len(images))
-        training = jax.value_and_grad(lambda w: self.apply(w, images, Mode(True), keys).sum())
-        return weights, training(weights), self.apply(weights, images, Mode())
+        training = jax.value_and_grad(lambda w: self._apply(w, images, Mode(True), keys).sum())
+        return weights, training(weights), self._apply(weights, images, Mode())
 
     @functools.cached_property
     def _survey(self) -> _Survey:
         """Traces the function once, to learn its weights and to check that it can be trained."""
-        initializers = {}
+        initializers: dict[str, Any] = {}
         seen: dict[str, Any] = {}
 
         def note(create: Any, shape: Any, dtype: Any, init: Any, context: Any) -> Any:
@@ -133,13 +169,13 @@ class Model:
         images = jax.ShapeDtypeStruct((1, *self.input_shape), jnp.float32)
         params, state = jax.eval_shape(lambda x: stateful.init(jax.random.key(0), x), images)
         if state:
-            raise UserError(
-                f"The model keeps mutable state ({', '.join(sorted(state))}), as BatchNorm does. "
-                "State is learned from the training data without clipping or noise, so it would "
-                "void the guarantee. Use GroupNorm or LayerNorm."
-            )
+            refuse_state(state)
+        # Weights that were lifted from another library pass no creator, or pass under other names.
+        shapes = _flatten(params)
+        lifted = dict.fromkeys(name for name in shapes if name not in initializers)
+        initializers = lifted | {name: x for name, x in initializers.items() if name in shapes}
         output = jax.ShapeDtypeStruct(seen["output"].shape, jnp.float32)
-        return _Survey(_flatten(params), initializers, output, self._draws(params, images))
+        return _Survey(shapes, initializers, output, self._draws(params, images))
 
     def _draws(self, params: Any, images: jax.ShapeDtypeStruct) -> bool:
         """Whether training takes random keys, which Haiku tells only by refusing to go without."""
@@ -149,6 +185,14 @@ class Model:
         except ValueError:
             return True
         return False
+
+
+def refuse_state(names: Iterable[str]) -> NoReturn:
+    raise UserError(
+        f"The model keeps mutable state ({', '.join(sorted(names))}), as BatchNorm does. State is "
+        "learned from the training data without clipping or noise, so it would void the guarantee. "
+        "Use GroupNorm or LayerNorm."
+    )
 
 
 def _flatten(params: Any) -> Weights:

@@ -156,10 +156,20 @@ def account(events: Sequence[Spend], delta: float, accountant: str) -> Guarantee
 def pooled(events: Iterable[Spend], name: str) -> list[Spend]:
     """The same composition, with one event for each sampling rate and σ."""
     sums, selections = _by_kind(events)
+    counts = sorted(_steps(sums).items())
+    return [*(Event(name, *kind, count) for kind, count in counts), *selections]
+
+
+def remainder(whole: Iterable[Event], part: Iterable[Event], name: str) -> list[Event]:
+    """What must be composed with `part` to give `whole`."""
+    return [Event(name, *kind, count) for kind, count in (_steps(whole) - _steps(part)).items()]
+
+
+def _steps(events: Iterable[Event]) -> collections.Counter[tuple[float, float]]:
     steps: collections.Counter[tuple[float, float]] = collections.Counter()
-    for each in sums:
+    for each in events:
         steps[each.sampling_rate, each.noise_multiplier] += each.steps
-    return [*(Event(name, *kind, count) for kind, count in sorted(steps.items())), *selections]
+    return steps
 
 
 def _by_kind(events: Iterable[Spend]) -> tuple[list[Event], list[Selection]]:

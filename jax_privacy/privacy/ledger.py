@@ -74,9 +74,14 @@ class Budget:
 
     def adding(self, entries: Sequence[Entry], total_epsilon: float | None = None) -> "Budget":
         """With those of the entries that it lacks. A limit stays until another is given."""
-        new = {each.id: each for each in entries if not self.holds(each.id)}
-        together = (*self.entries, *new.values())
-        if len(units := list(dict.fromkeys(each.unit for each in together))) > 1:
+        by_id = {each.id: each for each in self.entries}
+        for entry in entries:
+            held = by_id.setdefault(entry.id, entry)
+            # A model that was kept from the middle of a run has only a part of that run's events.
+            if held is not entry and _exceeds(entry, held):
+                by_id[entry.id] = dataclasses.replace(held, events=entry.events)
+        together = tuple(by_id.values())
+        if len(units := list(dict.fromkeys(x.unit for x in (*together, *entries)))) > 1:
             raise UserError(
                 f"The ledger's budget is per {units[0]}, but this run's is per {units[1]}. They "
                 "cannot be added; make data.group_column the same."
@@ -174,6 +179,13 @@ class Ledger:
             yield
         finally:
             lock.release()
+
+
+def _exceeds(entry: Entry, held: Entry) -> bool:
+    if pooled(entry.events, "") == pooled(held.events, ""):
+        return False
+    new, old = (account(each.events, held.delta, "rdp").epsilon for each in (entry, held))
+    return new > old
 
 
 def _within_limit(before: Budget, entries: Sequence[Entry], total_epsilon: float | None) -> Budget:

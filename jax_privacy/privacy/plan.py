@@ -8,6 +8,7 @@ from typing import Any, NotRequired
 import numpy as np
 
 from jax_privacy.errors import UserError
+from jax_privacy.privacy import mechanisms
 from jax_privacy.privacy.accounting import (
     Event,
     Guarantee,
@@ -37,6 +38,8 @@ class PlanJson(GuaranteeJson):
     sampling_rate: float
     # The fields of each of `Plan.others`.
     other_mechanisms: list[dict[str, Any]]
+    batch_schedule: NotRequired[list[list[float]]]
+    bands: NotRequired[int]
     selection: NotRequired[dict[str, Any]]
 
 
@@ -89,6 +92,22 @@ class Plan:
         return self.batch_size / self.num_examples
 
     @property
+    def schedule(self) -> tuple[tuple[int, float], ...]:
+        return self.mechanism.schedule if isinstance(self.mechanism, PoissonGaussian) else ()
+
+    @property
+    def bands(self) -> int:
+        return len(self.mechanism.coefficients)
+
+    def batch_size_at(self, step: int) -> int:
+        return self.mechanism.batch_size(self, step)
+
+    @property
+    def examples(self) -> int:
+        """The expected number, over all the updates."""
+        return self.mechanism.examples(self, self.steps)
+
+    @property
     def events(self) -> tuple[Spend, ...]:
         if self.selection:
             return (*self.prior_events, self.selection)
@@ -129,8 +148,9 @@ class Plan:
         return self.mechanism.sample(self, secret, step, records)
 
     def noise(self, secret: Secret, step: int, size: int) -> np.ndarray:
+        """That update's own draw. With bands, `NoiseSupply` mixes earlier ones into it."""
         self.require_step(step)
-        return self.mechanism.noise(self, secret, step, size)
+        return mechanisms.noise(self, secret, step, size)
 
     def require_step(self, step: int) -> None:
         """Randomness exists only for the updates that were paid for, numbered from 0."""
@@ -148,6 +168,10 @@ class Plan:
             "sampling_rate": self.sampling_rate,
             "other_mechanisms": list(map(spend_as_json, self.others)),
         }
+        if self.schedule:
+            found["batch_schedule"] = list(map(list, self.schedule))
+        if self.bands > 1:
+            found["bands"] = self.bands
         if self.selection:
             found["selection"] = spend_as_json(self.selection)
         return found
@@ -170,5 +194,6 @@ class Plan:
             record["delta"],
             record["accountant"],
             tuple(map(spend_from_json, record["other_mechanisms"])),
-            selection=selection,
+            mechanisms.of(record.get("batch_schedule", ()), int(record.get("bands", 1))),
+            selection,
         )

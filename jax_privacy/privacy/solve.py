@@ -46,7 +46,7 @@ def solve(plan: Plan, field: str, epsilon: float) -> Plan:
     last = {
         "noise_multiplier": round(math.log10(most_noise / least_noise) * _RUNGS_PER_DECADE),
         "steps": MOST_STEPS,
-        "batch_size": plan.num_examples,
+        "batch_size": plan.num_examples // plan.bands,
     }[field]
 
     def candidate(rung: int) -> Plan:
@@ -75,11 +75,15 @@ def solve(plan: Plan, field: str, epsilon: float) -> Plan:
 def _guess(plan: Plan, field: str, epsilon: float) -> float:
     """By the central limit theorem: μ² = steps × rate² × (exp(1/σ²) − 1)."""
     mu_squared = float(dp_accounting.get_sigma_gaussian(min(epsilon, 500), plan.delta)) ** -2
-    steps, rate = max(plan.steps, 1), plan.sampling_rate
+    steps, rate = max(plan.steps, 1) * plan.bands, plan.sampling_rate
     if field == "noise_multiplier":
         return float(math.log1p(mu_squared / steps / rate**2) ** -0.5)
     allowed = mu_squared / math.expm1(min(max(plan.noise_multiplier, 1e-9) ** -2, 100))
-    return allowed / rate**2 if field == "steps" else plan.num_examples * math.sqrt(allowed / steps)
+    return (
+        allowed / rate**2 / plan.bands
+        if field == "steps"
+        else plan.num_examples * math.sqrt(allowed / steps)
+    )
 
 
 def largest_epsilon(total: Callable[[float], float], budget: float, guess: float) -> float:

@@ -29,8 +29,15 @@ class Blueprint:
 
     def model(self) -> Model:
         shape = self.preprocessing.input_shape
-        self.architecture.require_input(shape)
-        return Model(self.architecture.network(len(self.classes)), shape)
+        if self.preprocessing.size:
+            self.architecture.require_input(shape)
+        elif not self.architecture.takes_vectors:
+            raise UserError(
+                f"The data is feature vectors, but {self.architecture.name} takes images. Set "
+                "model.name=linear with no model.weights, or give a model.function."
+            )
+        is_foreign = isinstance(self.architecture, Custom)
+        return Model(self.architecture.network(len(self.classes)), shape, is_foreign)
 
     def as_json(self) -> dict[str, Any]:
         calibration = self.task.calibration

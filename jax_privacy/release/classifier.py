@@ -14,7 +14,7 @@ from PIL import Image
 from jax_privacy import console, tasks
 from jax_privacy.config import validate
 from jax_privacy.data import dataset
-from jax_privacy.data.images.indexed import ArrayImages, Images, in_parallel
+from jax_privacy.data.images.indexed import ArrayImages, FeatureVectors, Images, in_parallel
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays, registry
@@ -102,6 +102,7 @@ class Classifier:
                 "images are held out of a file with no splits, and training images get scored."
             )
         split, names = dataset.load_evaluation(settings)
+        self._require_shape(split.read(np.zeros(1, int)).shape[1:])
         # A label that no cell names is absent. One that has no column is unknown.
         labels = self._as_our_labels(split, names, 0 if settings.label_separator else UNCERTAIN)
         evaluator, weights = self._on_devices
@@ -165,13 +166,29 @@ class Classifier:
     def _as_images(self, images: Any) -> Images:
         if isinstance(images, str | PathLike):
             raise UserError(f"Give a list of image files, such as [{images!r}].")
+        if not self._blueprint.preprocessing.size:
+            is_one = getattr(images, "ndim", 0) == 1
+            found = arrays.images_of(images[None] if is_one else images, "images")
+            self._require_shape(found.pixels.shape[1:] if isinstance(found, ArrayImages) else ())
+            return found
         if arrays.is_one_image(images):
             images = [images]
         elif isinstance(images, np.ndarray) and not len(images):
             images = []
         elif isinstance(images, Iterator):
             images = list(images)
-        return arrays.images_of(images, "images", self._geometry.window)
+        found = arrays.images_of(images, "images", self._geometry.window)
+        if isinstance(found, FeatureVectors):
+            self._require_shape(found.pixels.shape[1:])
+        return found
+
+    def _require_shape(self, shape: tuple[int, ...]) -> None:
+        inputs = self._blueprint.preprocessing
+        if shape != inputs.stored.shape:
+            wanted = (
+                "images" if inputs.size else f"float feature vectors of length {inputs.channels:,}"
+            )
+            raise UserError(f"This model takes {wanted}.")
 
     @functools.cached_property
     def _on_devices(self) -> tuple[Evaluator, Any]:

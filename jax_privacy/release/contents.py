@@ -39,7 +39,9 @@ def write(
     facts: Facts,
     public_images: np.ndarray,
 ) -> Statement:
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    for leftover in folder.glob(f"*{files.PARTIAL_SUFFIX}"):
+        leftover.unlink()
     content = safetensors.numpy.save(
         {name: np.array(value, order="C") for name, value in weights.items()},
         metadata={"format_version": str(FORMAT_VERSION)},
@@ -112,6 +114,10 @@ class Release:
         """From a release/ folder, or the run's folder around it."""
         path = Path(path).expanduser()
         return next((cls(each) for each in (path, path / FOLDER) if (each / MODEL).is_file()), None)
+
+    @staticmethod
+    def is_whole(folder: Path) -> bool:
+        return (folder / STATEMENT).exists()
 
     @classmethod
     def open(cls, path: str | Path) -> "Release":

@@ -39,6 +39,8 @@ def export(release: Release, config: ConfigDict | None, file: Path) -> float:
         raise UserError(f"{release.folder} is not what its statement says:{listing(faults)}")
 
     classifier, blueprint = Classifier(release, config), Blueprint.of_release(release, config)
+    if not blueprint.preprocessing.size:
+        raise UserError(f"{release.folder} takes feature vectors, and export is for images only.")
     model = _model(blueprint, release.weights())
     onnx.helper.set_model_props(model, _metadata(blueprint, release))
     content = model.SerializeToString()

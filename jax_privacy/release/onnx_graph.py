@@ -76,7 +76,7 @@ class Graph:
                 return np.asarray(variable.val, like.dtype)
             return values[variable]
 
-        for equation in jaxpr.eqns:
+        for equation in _needed(jaxpr):
             found = self._equation(equation, [read(each) for each in equation.invars])
             values |= dict(zip(equation.outvars, found, strict=True))
         return [read(each) for each in jaxpr.outvars]
@@ -237,3 +237,13 @@ def _as_complex(value: Value) -> Complex:
 
 def _unsupported(primitive: str) -> UserError:
     return UserError(f"The model uses JAX's {primitive} in a way that export cannot write as ONNX.")
+
+
+def _needed(jaxpr: Any) -> list[Any]:
+    """The equations that the outputs depend on. An adapted model also traces its initialisation."""
+    wanted, kept = set(map(id, jaxpr.outvars)), []
+    for equation in reversed(jaxpr.eqns):
+        if wanted.intersection(map(id, equation.outvars)):
+            wanted.update(map(id, equation.invars))
+            kept.append(equation)
+    return kept[::-1]

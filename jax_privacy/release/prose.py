@@ -215,10 +215,19 @@ def _provenance(facts: Statement) -> Items:
 
 def _method(facts: Statement) -> str:
     text = "At each update, each record joined the batch independently with probability B/N "
-    text += "(Poisson sampling). Its gradient was averaged over its augmented views"
+    text += "(Poisson sampling). "
+    if bands := facts.get("bands"):
+        text = (
+            f"Each record was put in one of {bands} cohorts, independently and at random, and the "
+            "cohorts took turns. At its cohort's update, a record joined the batch independently "
+            f"with probability {bands} B/N (Choquette-Choo et al. 2023). "
+        )
+    text += "Its gradient was averaged over its augmented views"
     if facts["unit"] == "group":
         text += f" and over up to {facts['images_per_group']} of its images, drawn afresh"
     if facts["clip_norm"] is not None:
+        if (rule := facts.get("clipping", "flat")) != "flat":
+            text += f", reshaped by a clipping rule ({rule})"
         text += ", and divided by the larger of C and its norm"
     if any(other["name"] == statistics.CLASS_COUNTS for other in facts["other_mechanisms"]):
         text += ". It was then multiplied by a weight of at most 1, from the class counts"
@@ -227,6 +236,11 @@ def _method(facts: Statement) -> str:
         if facts["noise_multiplier"]
         else ""
     )
+    if bands and noise:
+        noise = (
+            ", Gaussian noise was added once, made from independent draws of standard deviation σ "
+            f"by the inverse of the {bands}-banded square root of the running sum,"
+        )
     text += ". A gradient that was not finite counted as zero"
     return f"{text}. These were summed{noise} and the result was divided by B."
 
@@ -240,6 +254,10 @@ def _settings(facts: Statement) -> Items:
     return [
         ("Records, N", f"{facts['num_examples']:,}{', with noise' * is_noised}"),
         ("Expected batch size, B", f"{facts['batch_size']:,}"),
+        *(
+            (f"B from update {step:,}", f"{multiple:g} times that, rounded, and at most N")
+            for step, multiple in facts.get("batch_schedule", ())
+        ),
         ("Noise multiplier, σ", str(facts["noise_multiplier"])),
         ("Clip norm, C", str(facts["clip_norm"] or "no clipping")),
         ("Updates taken", f"{facts['steps']:,}"),

@@ -71,10 +71,20 @@ for path in sys.argv[2:]:
 `predict` also applies colour profiles, puts white behind transparency, and reads DICOM and 16-bit
 colour. Convert such images to plain eight-bit ones first{window}.
 """
+_PAGE_FOR_FEATURES = """# A classifier of feature vectors, trained with jax-privacy-images
+
+`privacy.md` says whether this model may be released, and what its privacy guarantee covers.
+`model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
+
+Check it with `jax-privacy verify FOLDER`. In Python, `jax_privacy.load_model(FOLDER).predict(x)`
+takes a float array of shape (any count, {length:,}). Ask its owner how to make those features.
+"""
 
 
 def text(blueprint: Blueprint) -> str:
     inputs = blueprint.preprocessing
+    if not inputs.size:
+        return _PAGE_FOR_FEATURES.format(count=len(blueprint.classes), length=inputs.channels)
     (height, width), window = inputs.loaded_size, inputs.window
     windowing = 'values = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)'
     if window:

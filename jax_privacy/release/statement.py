@@ -96,6 +96,8 @@ class Facts(PlanJson):
     particulars: NotRequired[Particulars]
     ledger: NotRequired[TotalJson | None]
     search: NotRequired[Search | None]
+    # The rule before the bound: one of privacy.clipping's, or "custom".
+    clipping: NotRequired[str]
     mu: NotRequired[float | None]
     mu_gap: NotRequired[float | None]
     # The largest of its own ε, its sweep's and its ledger's, and a test's rate at 1% under that.
@@ -173,6 +175,7 @@ class Circumstances:
     sweep: OtherRuns | None
     ledger: OtherRuns | None = None
     search: Search | None = None
+    clipping: str = "flat"
     # None for a release of format 1 or 2.
     particulars: Particulars | None = None
 
@@ -200,6 +203,7 @@ class Circumstances:
             search=Search(metric=str(search["metric"]), candidates=int(search["candidates"]))
             if (search := stated.get("search"))
             else None,
+            clipping=str(stated.get("clipping", "flat")),
             particulars=_coerced(stated["particulars"]) if "particulars" in stated else None,
         )
 
@@ -267,6 +271,7 @@ def facts(plan: Plan, circumstances: Circumstances) -> Facts:
     if circumstances.particulars:
         gaussian = tradeoff.gaussian_dp(plan.events)
         found["particulars"], found["search"] = circumstances.particulars, circumstances.search
+        found["clipping"] = circumstances.clipping
         found["mu"], found["mu_gap"] = gaussian or (None, None)
         found["ledger"] = circumstances.ledger.as_json(plan) if circumstances.ledger else None
         found["total_epsilon"] = total(found).as_json()["epsilon"]

@@ -5,7 +5,7 @@ import dataclasses
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -18,14 +18,17 @@ from jax_privacy.runtime import hosts
 from jax_privacy.training.layout import memory
 from jax_privacy.training.trainer import Trainer
 
+Callback = Callable[[dict[str, Any]], object]
+
 
 @dataclasses.dataclass(frozen=True)
 class Cadence:
-    """When to evaluate and to save, where 0 is never. Both are done after the last update."""
+    """When to evaluate, save and keep a model, where 0 is never."""
 
     eval_every: int
     checkpoint_every: int
     checkpoint_minutes: float
+    keep_every: int = 0
 
 
 class _Abandon(Exception):  # noqa: N818
@@ -41,22 +44,36 @@ class Loop:
     evaluate: Callable[[Trainer], dict[str, Any]]
     public: bool
     resumed: bool
+    # Each is called only for updates that are saved.
+    keep: Callable[[Trainer], None] = lambda _: None
+    callbacks: Sequence[Callback] = ()
 
     def __post_init__(self) -> None:
         self._plan = self.trainer.updater.recipe.plan
         self._saved_step = self.trainer.step if self.resumed else -1
         self._saved_at = time.monotonic()
-        self._signal = 0
+        self._signal = self._rows_given = 0
 
     def run(self) -> None:
         progress = Progress(self._plan, self.trainer.step, visible=hosts.is_leader())
         with self._catching_signals(), contextlib.closing(progress):
+            if self.resumed:
+                self._after_saving()
             while self.trainer.step < self._plan.steps:
                 with contextlib.suppress(_Abandon):
                     self._update(progress)
                     progress.show(self.trainer.step)
                 self._between_updates()
             self._save(with_figures=True)
+            self._after_saving()
+
+    def _after_saving(self) -> None:
+        if self.trainer.step and _is_due(self.trainer.step, self.cadence.keep_every):
+            self.keep(self.trainer)
+        for row in self.history.rows[self._rows_given :]:
+            self._rows_given += 1
+            for callback in self.callbacks:
+                callback(dict(row))
 
     def _update(self, progress: Progress) -> None:
         def within_update(share: float) -> None:
@@ -89,8 +106,10 @@ class Loop:
         if step == self._plan.steps:
             return
         figures_due = _is_due(step, cadence.eval_every) and not stop
-        if stop or save_now or figures_due or _is_due(step, cadence.checkpoint_every):
+        save_due = _is_due(step, cadence.checkpoint_every) or _is_due(step, cadence.keep_every)
+        if stop or save_now or figures_due or save_due:
             self._save(with_figures=figures_due)
+            self._after_saving()
         if stop:
             raise Stopped(f"Stopped and saved at update {step:,}. Run it again to go on.", stop)
 

@@ -34,7 +34,8 @@ class Progress:
         if not self._visible or now - self._last_line < wait or position <= self._first_step:
             return
         self._last_line = now
-        left = (now - self._started) * (self._plan.steps - position) / (position - self._first_step)
+        first, done = self._examples(self._first_step), self._examples(position)
+        left = (now - self._started) * (self._plan.examples - done) / (done - first)
         line = (
             f"update {step:,}/{self._plan.steps:,}, {self._spent_by(step)}, "
             f"{tqdm.format_interval(left)} left"
@@ -47,6 +48,10 @@ class Progress:
 
     def close(self) -> None:
         self._bar.close()
+
+    def _examples(self, position: float) -> float:
+        plan, step = self._plan, int(position)
+        return plan.mechanism.examples(plan, step) + (position - step) * plan.batch_size_at(step)
 
     def _spent_by(self, step: int) -> str:
         stride = math.ceil(self._plan.steps / _MILESTONES)

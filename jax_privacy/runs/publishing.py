@@ -5,6 +5,7 @@ import dataclasses
 import importlib.metadata
 import platform
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 import jax_privacy
 from jax_privacy import console, files
 from jax_privacy.errors import RunError
+from jax_privacy.privacy import accounting, statistics
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import contents, plain_words, readme, statement
 from jax_privacy.release.blueprint import Blueprint
@@ -42,16 +44,8 @@ def publish(
 ) -> Result:
     plan, state, task, history, scores = trained
     blueprint = dataclasses.replace(setup.blueprint, task=task)
-    if int(devices.first_copy(state.step)) != plan.steps:
-        raise RunError("The updates taken are not those of the plan, so nothing is released.")
-    stated = contents.write(
-        folder.release,
-        setup.pipeline.fixed_weights | devices.first_copy(state.released),
-        blueprint.as_json(),
-        readme.text(blueprint),
-        statement.facts(plan, _circumstances(setup, folder, plan, sweep)),
-        setup.lineage.public_images(plan, setup.data_settings, lambda _: setup.data),
-    )
+    circumstances = _circumstances(setup, folder, plan, sweep)
+    stated = _release(setup, plan, state, blueprint, circumstances, folder.release)
     found = report(setup, blueprint, stated, history.rows, scores, folder)
     figure = history.rows[-1].get
     metrics = scores.metrics if scores else Metrics(accuracy=None, accuracy_top5=None, loss=None)
@@ -64,11 +58,52 @@ def publish(
         **found,
         "evaluation_examples": scores.count if scores else 0,
         **plan.as_json(),
+        "learning_curve": history.rows,
         "seconds": history.seconds,
-        "examples_per_second": plan.batch_size * plan.steps / (history.seconds or np.inf),
+        "examples_per_second": plan.examples / (history.seconds or np.inf),
         "releasable": stated["releasable"],
         "not_releasable_because": stated["not_releasable_because"],
     }
+
+
+def keep(
+    setup: Setup, plan: Plan, state: State, sweep: statement.OtherRuns | None, folder: RunFolder
+) -> None:
+    """Releases the model as it is now, with the ε spent so far. It is not yet calibrated."""
+    step = int(devices.first_copy(state.step))
+    if contents.Release.is_whole(folder.kept(step)):
+        return
+    spent = tuple(each for each in plan.others if each.name != statistics.CALIBRATION)
+    so_far = dataclasses.replace(plan, steps=step, others=spent)
+    # The totals of its sweep and its ledger still count the run in full.
+    rest = accounting.remainder(plan.own_events, so_far.own_events, "the rest of this run")
+    whole = _circumstances(setup, folder, plan, sweep)
+    sweep, ledger = (
+        each and dataclasses.replace(each, others=(*each.others, *rest))
+        for each in (whole.sweep, whole.ledger)
+    )
+    circumstances = dataclasses.replace(whole, sweep=sweep, ledger=ledger)
+    _release(setup, so_far, state, setup.blueprint, circumstances, folder.kept(step))
+
+
+def _release(
+    setup: Setup,
+    plan: Plan,
+    state: State,
+    blueprint: Blueprint,
+    circumstances: statement.Circumstances,
+    place: Path,
+) -> statement.Statement:
+    if int(devices.first_copy(state.step)) != plan.steps:
+        raise RunError("The updates taken are not those of the plan, so nothing is released.")
+    return contents.write(
+        place,
+        setup.pipeline.fixed_weights | devices.first_copy(state.released),
+        blueprint.as_json(),
+        readme.text(blueprint),
+        statement.facts(plan, circumstances),
+        setup.lineage.public_images(plan, setup.data_settings, lambda _: setup.data),
+    )
 
 
 def report(
@@ -149,6 +184,7 @@ def _circumstances(
         ledger=spending.around(
             spending.ledger_of(config, begun["id"], begun["ledger"]), given["run_ids"]
         ),
+        clipping=config.privacy.clipping if config.privacy.clip_function is None else "custom",
         particulars=given,
     )
     return setup.lineage.with_parents_limits(plan, circumstances)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from jax_privacy.runs.folder.formats import RECORD_VERSION, Result, RunRecord
 from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runs.folder.shared import SharedFolder
-from jax_privacy.runs.loop import Cadence, Loop
+from jax_privacy.runs.loop import Cadence, Callback, Loop
 from jax_privacy.runtime import devices, hosts
 from jax_privacy.tasks.calibration import Aims, Calibration
 from jax_privacy.training.evaluation import Evaluator, Scorer
@@ -39,14 +40,21 @@ CANDIDATE = "It is one run of a search, whose own release states what the whole 
 
 
 def train(
-    config: ConfigDict, workdir: str | PathLike[str], data: Mapping[str, Any] | None = None
+    config: ConfigDict,
+    workdir: str | PathLike[str],
+    data: Mapping[str, Any] | None = None,
+    callbacks: Iterable[Callback] = (),
 ) -> Result:
     """Trains in `workdir`, or resumes the run there, and returns what result.json holds.
 
     `data` takes the place of the config's source: {"train": {"images": …, "labels": …}, "test": …}.
+    Each callback gets every row of metrics.jsonl, those from before a resume too.
     """
+    callbacks = tuple(callbacks) if isinstance(callbacks, Iterable) else (callbacks,)
+    if not all(map(callable, callbacks)):
+        raise UserError("callbacks must be a list of functions, each taking one row of figures.")
     setup = Setup(planning.with_data(config, data), arrays=data)
-    return _train_alone(setup, RunFolder(Path(workdir).expanduser()))
+    return _train_alone(setup, RunFolder(Path(workdir).expanduser()), callbacks)
 
 
 def train_in_default_folder(config: ConfigDict, stem: str) -> tuple[Result, Path]:
@@ -57,13 +65,18 @@ def train_in_default_folder(config: ConfigDict, stem: str) -> tuple[Result, Path
     return _train_alone(setup, RunFolder(path)), path
 
 
-def _train_alone(setup: Setup, folder: RunFolder) -> Result:
+def _train_alone(setup: Setup, folder: RunFolder, callbacks: Sequence[Callback] = ()) -> Result:
     """Gives the run a feature cache of its own, where the runs of a sweep share one."""
     setup.features_folder = folder.features
-    return complete(setup, folder)
+    return complete(setup, folder, callbacks=callbacks)
 
 
-def complete(setup: Setup, home: RunFolder, sweep: statement.OtherRuns | None = None) -> Result:
+def complete(
+    setup: Setup,
+    home: RunFolder,
+    sweep: statement.OtherRuns | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Result:
     """A run's whole story. It takes up from wherever the folder shows that the run had got to."""
     devices.start_for_training(setup.config.training.memory_limit_gb)
     devices.require(setup.config.training.devices)
@@ -77,9 +90,12 @@ def complete(setup: Setup, home: RunFolder, sweep: statement.OtherRuns | None = 
                 console.warn("Its figures are from other evaluation data; see `evaluate`.")
             if begun and setup.config.privacy.ledger and not begun.get("ledger"):
                 folder.on_leader(functools.partial(_enter_afterwards, setup, begun))
+            result.setdefault("learning_curve", folder.on_leader(RunFolder.metrics))
+            for row, callback in itertools.product(result["learning_curve"], callbacks):
+                callback(dict(row))
         else:
             plan = _resumed_plan(setup, folder, begun) if begun else _new_plan(setup)
-            trained = _train(setup, folder, plan, begun)
+            trained = _train(setup, folder, plan, begun, sweep, callbacks)
             result = folder.on_leader(functools.partial(publishing.publish, setup, trained, sweep))
         folder.finish(result)
     return result
@@ -123,7 +139,12 @@ def _resumed_plan(setup: Setup, folder: SharedFolder, begun: RunRecord) -> Plan:
 
 
 def _train(
-    setup: Setup, folder: SharedFolder, plan: Plan, begun: RunRecord | None
+    setup: Setup,
+    folder: SharedFolder,
+    plan: Plan,
+    begun: RunRecord | None,
+    sweep: statement.OtherRuns | None,
+    callbacks: Sequence[Callback],
 ) -> publishing.Trained:
     config, training = setup.config, setup.config.training
     setup.require_sound_parent()
@@ -147,13 +168,24 @@ def _train(
         hosts.say(f"Resuming from update {int(start.step):,}.")
 
     history, scorer = history or History(), Scorer(setup.evaluation_split)
-    cadence = Cadence(training.eval_every, training.checkpoint_every, training.checkpoint_minutes)
+    cadence = Cadence(
+        training.eval_every,
+        training.checkpoint_every,
+        training.checkpoint_minutes,
+        training.keep_every,
+    )
+
+    def keep(trainer: Trainer) -> None:
+        folder.on_leader(functools.partial(publishing.keep, setup, plan, trainer.state, sweep))
+
     aims = setup.aims(plan, secret)
     with Trainer(updater, setup.records(aims.class_weights), secret, start) as trainer:
         del start, updater  # The trainer has its own copy, and may have to replace the updater.
         memory.release_unused()
         public = setup.data.public and not plan.hides_size  # A full batch's size is N.
-        Loop(trainer, folder, history, cadence, scorer.figures, public, resumed).run()
+        Loop(
+            trainer, folder, history, cadence, scorer.figures, public, resumed, keep, callbacks
+        ).run()
 
     task = setup.blueprint.task
     if planning.calibrates(config):

@@ -12,14 +12,21 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jax_privacy.config import identity, load_config, override, validate
+from jax_privacy.config import base_config, identity, load_config, override, validate
+from jax_privacy.config.flat import flatten, storable
 from jax_privacy.config.loading import call_file, suggestion
 from jax_privacy.errors import UserError
 
-_KEYS = ("title", "note", "config", "cells", "grid", "seeds", "published")
+_KEYS = ("title", "note", "config", "cells", "grid", "seeds", "published", "x", "metric")
 _CELL_KEYS = ("config", "label", "published")
 # What places a row along a curve, and so does not set one curve apart from another.
-_ALONG_THE_CURVE = ("privacy.epsilon",)
+EPSILON = "privacy.epsilon"
+# What each of result.json's figures is multiplied by in a table.
+METRICS = {
+    **dict.fromkeys(("accuracy", "accuracy_top5", "accuracy_last", "balanced_accuracy"), 100),
+    **dict.fromkeys(("sensitivity", "specificity", "precision"), 100),
+    **dict.fromkeys(("auc", "loss", "calibration_error"), 1),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +45,25 @@ class Row:
     published: str
     config: ConfigDict
     runs: tuple[RunSpec, ...]
+    # Its own label, or else its config's name; and the settings that its cell gives.
+    name: str = ""
+    cell: tuple[str, ...] = ()
+
+    def as_json(self) -> dict[str, Any]:
+        """What the tables need. privacy.seed is left out, and so is a path that no cell gives."""
+        settings = identity.without_places(identity.of(self.config))
+        del settings["privacy.seed"]
+        shown = storable(self.config)
+        settings |= {
+            k: shown[k] for k in self.cell if k != "privacy.seed" and settings.get(k) is None
+        }
+        return {
+            "label": self.label,
+            "published": self.published,
+            "name": self.name,
+            "cell": list(self.cell),
+            "settings": settings,
+        }
 
     def with_settings(self, changes: Mapping[str, Any]) -> "Row":
         config = copy.deepcopy(self.config)
@@ -66,6 +92,20 @@ class Experiment:
     title: str
     note: str
     rows: tuple[Row, ...]
+    # What the paper's table and the plot show.
+    x: str = EPSILON
+    metric: str = "accuracy"
+
+    def __post_init__(self) -> None:
+        require_axes(self.x, self.metric)
+
+
+def require_axes(x: str, metric: str) -> None:
+    known = [name for name in flatten(base_config()) if name != "privacy.seed"]
+    if x not in known and not x.startswith("model.options."):
+        raise UserError(f"x is {x!r}, which is not a setting.{suggestion(x, known)}")
+    if metric not in METRICS:
+        raise UserError(f"metric is {metric!r}. Choose one of {', '.join(METRICS)}.")
 
 
 def from_file(name_or_path: str, overrides: Mapping[str, Any], seeds: int | None) -> Experiment:
@@ -98,7 +138,10 @@ def build(
     names = [row.runs[0].name for row in rows]
     if len({name.split("-")[-2] for name in names}) < len(names):
         raise UserError("Two rows of the experiment have the same settings. Remove one.")
-    return Experiment(str(stated.get("title", "")), str(stated.get("note", "")), tuple(rows))
+    axes = {key: str(stated[key]) for key in ("x", "metric") if key in stated}
+    return Experiment(
+        str(stated.get("title", "")), str(stated.get("note", "")), tuple(rows), **axes
+    )
 
 
 def _crossed(cells: Any, grid: Any) -> list[dict[str, Any]]:
@@ -118,6 +161,11 @@ def _row(cell: dict[str, Any], overrides: Mapping[str, Any], seeds: int, home: P
     stem = Path(source).stem
     source = str((home / source).resolve()) if (home / source).is_file() else source
     own = {name: value for name, value in cell.items() if name not in _CELL_KEYS}
+    if str(own.get(EPSILON)).strip().casefold() in ("inf", "infinity"):
+        # Still clipped, so that the config's learning rate suits it.
+        own = {name: x for name, x in own.items() if name != EPSILON} | {
+            "privacy.mode": "clip_only"
+        }
     changes = {**own, **overrides}
     try:
         json.dumps(changes)
@@ -127,14 +175,14 @@ def _row(cell: dict[str, Any], overrides: Mapping[str, Any], seeds: int, home: P
     override(config, changes)
     validate(config)
 
-    shown = {name: changes[name] for name in own if name not in (*_ALONG_THE_CURVE, "privacy.seed")}
+    shown = {name: changes[name] for name in own if name not in (EPSILON, "privacy.seed")}
     label = cell.get("label") or ", ".join(f"{name}={x}" for name, x in shown.items()) or stem
     prefix = f"{re.sub(r'[^A-Za-z0-9_.]+', '_', stem)}-{identity.short_hash(config)}"
     runs = tuple(_run(f"{prefix}-{repeat}", source, changes, config) for repeat in range(seeds))
     published = "" if cell["published"] is None else str(cell["published"])
     if published and not re.fullmatch(r"~?\d+(\.\d+)?", published):
         raise UserError(f"A published value is {published!r}. Write a percentage: 86.0 or '~56.8'.")
-    return Row(str(label), published, config, runs)
+    return Row(str(label), published, config, runs, str(cell.get("label") or stem), tuple(own))
 
 
 def _run(name: str, source: str, changes: dict[str, Any], config: ConfigDict) -> RunSpec:

@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 import submitit
+from tqdm import tqdm
 
 from jax_privacy import console, files
 from jax_privacy.errors import RunError, Stopped, UserError
@@ -54,19 +55,33 @@ def run(jobs: list[Job], folder: Path, slurm: Slurm, say: Say = console.say) -> 
 def _run_here(jobs: list[Job], private: Path, say: Say) -> None:
     executor = submitit.LocalExecutor(private / "submitit")
     executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES)
-    for number, job in enumerate(jobs, 1):
-        say(f"[{number}/{len(jobs)}] Training; its progress is in {job.log}")
+    started = time.monotonic()
+    for done, job in enumerate(jobs):
+        place = f"[{done + 1}/{len(jobs)}] {job.label}"
+        say(f"{place}{time_left(jobs, done, time.monotonic() - started)}. Its log is {job.log}")
         # submitit would hide every GPU from a local job.
         submitted = executor.submit(
             job, {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
         )
         try:
+            last_said = time.monotonic()
             while not submitted.done():
                 time.sleep(0.1)
+                if time.monotonic() - last_said > console.SECONDS_BETWEEN_LINES:
+                    last_said = time.monotonic()
+                    say(f"{place}: {job.last_line or 'starting'}")
         except BaseException:
             _let_the_run_save(int(submitted.job_id))
             raise
         say(_outcome(job))
+
+
+def time_left(jobs: list[Job], done: int, seconds: float) -> str:
+    """By the views that are still to train on, at the pace of the jobs that have ended."""
+    if not done:
+        return ""
+    before, after = (sum(job.views for job in part) for part in (jobs[:done], jobs[done:]))
+    return f"; about {tqdm.format_interval(seconds * after / max(before, 1))} left in all"
 
 
 def _let_the_run_save(controller: int) -> None:
@@ -121,7 +136,9 @@ def _is_alive(job_id: str) -> bool:
 def _outcome(job: Job) -> str:
     if job.is_finished and (result := RunFolder(job.folder).result()):
         accuracy = result["accuracy"]
-        return f"{job.name}: " + ("finished" if accuracy is None else f"accuracy {accuracy:.2%}")
+        return f"{job.label or job.name}: " + (
+            "finished" if accuracy is None else f"accuracy {accuracy:.2%}"
+        )
     failure_mark(job.folder).touch()
     return job.failure
 

@@ -27,6 +27,9 @@ class Job:
     fingerprint: str = ""
     # Only for a run of a search.
     plan: Any = None
+    # For the lines that tell of progress: its row, and the views that it trains on.
+    label: str = ""
+    views: int = 1
 
     def __post_init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
@@ -50,9 +53,13 @@ class Job:
         return _divergence_mark(self.folder).exists()
 
     @property
-    def failure(self) -> str:
+    def last_line(self) -> str:
         lines = self.log.read_text(errors="replace").splitlines() if self.log.exists() else []
-        return f"{self.name} failed: {lines[-1] if lines else 'it never began'} (see {self.log})"
+        return lines[-1] if lines else ""
+
+    @property
+    def failure(self) -> str:
+        return f"{self.name} failed: {self.last_line or 'it never began'} (see {self.log})"
 
     def __call__(self, variables: dict[str, str | None] | None = None) -> None:
         """`variables` are set for the run, or unset where they are None."""

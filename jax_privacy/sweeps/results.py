@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import itertools
 import statistics
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from jax_privacy.runs import spending
 from jax_privacy.runs.folder.formats import Result
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.sweeps import budget
+from jax_privacy.sweeps.definition import EPSILON, METRICS
 from jax_privacy.sweeps.job import failure_mark
 from jax_privacy.sweeps.survey import Survey
 
@@ -27,45 +27,27 @@ _DELETED = " deleted "
 
 @dataclasses.dataclass(frozen=True)
 class RowResult:
-    """Accuracies are percentages."""
-
     label: str
     guarantee: Guarantee
-    published: str
-    accuracies: list[float]
+    # Of the finished runs, by name.
+    results: dict[str, Result]
     planned: int
     failed: int
-    remarks: list[str]
-    # Medians over the runs that have them.
-    balanced_accuracy: float | None
-    auc: float | None
+    published: str = ""
+    remarks: list[str] = dataclasses.field(default_factory=list)
+    # As `Row.as_json` has them.
+    name: str = ""
+    cell: list[str] = dataclasses.field(default_factory=list)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    split: str = ""
 
-    @classmethod
-    def of(
-        cls,
-        label: str,
-        guarantee: Guarantee,
-        results: Sequence[Result],
-        planned: int,
-        failed: int,
-        published: str = "",
-        remarks: Sequence[str] = (),
-    ) -> "RowResult":
-        def known(metric: str, factor: float) -> list[float]:
-            found: list[Any] = [each.get(metric) for each in results]
-            return [factor * each for each in found if each is not None]
+    def scores(self, metric: str) -> list[float]:
+        """Of the runs that have that figure. Shares are percentages."""
+        found: list[Any] = [each.get(metric) for each in self.results.values()]
+        return [METRICS[metric] * each for each in found if each is not None]
 
-        accuracies = known("accuracy", 100)
-        remarks = [*remarks, *["not evaluated"] * (len(accuracies) < len(results))]
-        balanced, auc = (
-            statistics.median(x) if x else None
-            for x in (known("balanced_accuracy", 100), known("auc", 1))
-        )
-        return cls(label, guarantee, published, accuracies, planned, failed, remarks, balanced, auc)
-
-    @property
-    def median(self) -> float | None:
-        return statistics.median(self.accuracies) if self.accuracies else None
+    def median(self, metric: str) -> float | None:
+        return statistics.median(scores) if (scores := self.scores(metric)) else None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,6 +56,18 @@ class SweepResult:
     note: str
     rows: list[RowResult]
     totals: list[str]
+    x: str = EPSILON
+    metric: str = "accuracy"
+
+    @property
+    def varying_settings(self) -> list[str]:
+        names = sorted({name for row in self.rows for name in row.settings})
+        return [x for x in names if len({repr(row.settings.get(x)) for row in self.rows}) > 1]
+
+    @property
+    def scored_on(self) -> str:
+        splits = " or ".join(dict.fromkeys(row.split for row in self.rows if row.split))
+        return f"Scored on {splits}." if splits else ""
 
 
 def record(folder: Path, survey: Survey) -> None:
@@ -81,7 +75,11 @@ def record(folder: Path, survey: Survey) -> None:
     earlier = _index(folder)["runs"] if (folder / INDEX).exists() else {}
     experiment = survey.experiment
     rows = [
-        {"label": row.label, "published": row.published, "runs": [spec.name for spec in row.runs]}
+        {
+            **row.as_json(),
+            "split": survey.splits.get(row.runs[0].name, ""),
+            "runs": [spec.name for spec in row.runs],
+        }
         for row in experiment.rows
     ]
     deleted = _deleted_runs(folder, earlier)
@@ -90,7 +88,14 @@ def record(folder: Path, survey: Survey) -> None:
     )
     files.write_json(
         folder / INDEX,
-        {"title": experiment.title, "note": experiment.note, "rows": rows, "runs": runs},
+        {
+            "title": experiment.title,
+            "note": experiment.note,
+            "x": experiment.x,
+            "metric": experiment.metric,
+            "rows": rows,
+            "runs": runs,
+        },
         _VERSION,
     )
     for old, new in deleted.items():
@@ -163,19 +168,25 @@ def read(folder: Path) -> SweepResult:
     def outcome(row: dict[str, Any]) -> RowResult:
         names = row["runs"]
         guarantees = [Guarantee.from_json(runs[name]["plan"]) for name in names]
-        return RowResult.of(
-            row["label"],
-            max(guarantees, key=lambda each: each.epsilon),
-            [finished[name] for name in names if name in finished],
+        done = {name: finished[name] for name in names if name in finished}
+        is_unscored = any(each["accuracy"] is None for each in done.values())
+        return RowResult(
+            label=row["label"],
+            guarantee=max(guarantees, key=lambda each: each.epsilon),
+            results=done,
             planned=len(names),
             failed=sum(failure_mark(homes / name).exists() for name in {*names} - {*finished}),
             published=row["published"],
-            remarks=runs[names[0]]["remarks"],
+            remarks=runs[names[0]]["remarks"] + ["not evaluated"] * is_unscored,
+            # A sweep from version 0.1.0 has none of these until it is run again.
+            name=row.get("name", row["label"]),
+            **{key: row[key] for key in ("cell", "settings", "split") if key in row},
         )
 
     rows = [outcome(row) for row in index["rows"]]
     begun = [facts for name, facts in runs.items() if _has_begun(folder, name)]
-    return SweepResult(index["title"], index["note"], rows, budget.totals(begun))
+    axes = {key: index[key] for key in ("x", "metric") if key in index}
+    return SweepResult(index["title"], index["note"], rows, budget.totals(begun), **axes)
 
 
 def _has_begun(folder: Path, name: str) -> bool:

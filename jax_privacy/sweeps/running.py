@@ -4,10 +4,12 @@ import dataclasses
 from pathlib import Path
 
 from jax_privacy import console
+from jax_privacy.privacy.accounting import round_up
+from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.folder.run_folder import claim
 from jax_privacy.sweeps import budget, execution, results, survey, tables
-from jax_privacy.sweeps.definition import Experiment
+from jax_privacy.sweeps.definition import Experiment, Row
 from jax_privacy.sweeps.job import Job
 
 
@@ -16,7 +18,7 @@ def dry_run(experiment: Experiment) -> str:
     blocks, views = [], 0
     for row in experiment.rows:
         plan = found.plans[row.runs[0].name]
-        views += len(row.runs) * plan.batch_size * plan.steps * row.config.augment.multiplicity
+        views += len(row.runs) * planning.views(plan, row.config)
         blocks.append(f"{row.label}, {len(row.runs)} run(s)\n{planning.describe(plan, row.config)}")
     runs = budget.planned_runs(found, {}).values()
     budget.require_room(found)
@@ -37,18 +39,17 @@ def run(experiment: Experiment, folder: Path, slurm: execution.Slurm) -> int:
         results.record(folder, found)
         results.restate_totals(folder)
         # Seed by seed, so that a sweep that is cut short has something in every row.
-        specs = [
-            spec
-            for seeds in zip(*(row.runs for row in found.experiment.rows), strict=True)
-            for spec in seeds
-        ]
+        rows = found.experiment.rows
         jobs = [
             Job(
                 str(folder),
-                **dataclasses.asdict(spec),
+                **dataclasses.asdict(spec := row.runs[seed]),
                 fingerprint=found.fingerprints.get(spec.name, ""),
+                label=_label(row, found.plans[spec.name]),
+                views=planning.views(found.plans[spec.name], row.config),
             )
-            for spec in specs
+            for seed in range(len(rows[0].runs))
+            for row in rows
         ]
         waiting = [job for job in jobs if not job.is_finished or job.name in found.entries]
         console.say(f"{len(jobs) - len(waiting)} of {len(jobs)} runs in {folder} are finished.")
@@ -58,3 +59,7 @@ def run(experiment: Experiment, folder: Path, slurm: execution.Slurm) -> int:
             tables.write(folder)
             results.restate_totals(folder)
         return sum(not job.is_finished for job in jobs)
+
+
+def _label(row: Row, plan: Plan) -> str:
+    return f"{row.label}, ε = {round_up(plan.epsilon)}"

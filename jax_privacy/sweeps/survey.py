@@ -1,15 +1,20 @@
 """Reading a sweep's data before it runs: which runs are already there, and which share images."""
 
+import collections
+import copy
 import dataclasses
 import functools
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 
+from jax_privacy import console
 from jax_privacy.config import identity
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.errors import UserError
+from jax_privacy.errors import UserError, listing
 from jax_privacy.privacy.ledger import Entry
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs import sameness
@@ -32,6 +37,8 @@ class Survey:
     plans: dict[str, Plan] = dataclasses.field(default_factory=dict)
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
     merges_copies: dict[str, bool] = dataclasses.field(default_factory=dict)
+    # What each was scored on, in words.
+    splits: dict[str, str] = dataclasses.field(default_factory=dict)
     begun: frozenset[str] = frozenset()
     # For each run that names a ledger and is in none yet.
     entries: dict[str, list[Entry]] = dataclasses.field(default_factory=dict)
@@ -79,6 +86,7 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
             for name in _names(row)
             if row.config.privacy.ledger and not (name in begun and begun[name].get("ledger"))
         }
+        survey.splits |= dict.fromkeys(_names(row), setup.data.evaluation_name)
         survey.fingerprints |= dict.fromkeys(_names(row), setup.data.listed.fingerprint)
         survey.merges_copies |= {
             name: begun[name].get("merges_copies", False)
@@ -89,13 +97,32 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
         store.add(_names(row), setup, begun)
     survey.plans |= {name: Plan.from_json(record["plan"]) for name, record in begun.items()}
     survey.experiment = dataclasses.replace(experiment, rows=tuple(rows))
+    warn_of_equal_rows(rows, [survey.plans[row.runs[0].name] for row in rows])
     return survey
+
+
+def warn_of_equal_rows(rows: Sequence[Row], plans: Sequence[Plan]) -> None:
+    """Rates that optimizer.max_noise_step caps alike are one experiment, paid for many times."""
+    labels = collections.defaultdict(list)
+    for row, plan in zip(rows, plans, strict=True):
+        rate = planning.learning_rate(row.config, plan)
+        settings = {**identity.of(row.config), "optimizer.learning_rate": rate}
+        labels[json.dumps(settings, sort_keys=True), rate].append(row.label)
+    for (_, rate), alike in labels.items():
+        if len(alike) > 1:
+            console.warn(
+                "These rows are the same, since optimizer.max_noise_step caps each one's learning "
+                f"rate at {rate:.4g}. Each spends budget, so keep one, or set it to 0:"
+                + listing(alike)
+            )
 
 
 def _stand_in(setup: Setup) -> Plan:
     """For a run that has yet to count its records: the same ε, from the settings alone."""
     prior = planning.prior_events(setup.config, setup.lineage)
-    return planning.solution(setup.config, setup.config.training.batch_size, prior)
+    config = copy.deepcopy(setup.config)
+    config.privacy.bands, config.training.batch_schedule = 1, ""
+    return planning.solution(config, config.training.batch_size, prior)
 
 
 def _require_same(home: Path, begun: RunRecord, setup: Setup, row: Row) -> None:

@@ -23,6 +23,9 @@ class MultiLabel(Task):
     def targets(self, labels: jax.Array, classes: int) -> jax.Array:
         return jnp.asarray(labels, jnp.float32)
 
+    def smoothed(self, targets: jax.Array, share: float) -> jax.Array:
+        return jnp.where(targets >= 0, (1 - share) * targets + share / 2, targets)
+
     def losses(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         each = optax.sigmoid_binary_cross_entropy(logits, jnp.maximum(targets, 0))
         return jnp.where(targets >= 0, each, 0).mean(axis=1)

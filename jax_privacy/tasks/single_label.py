@@ -26,6 +26,9 @@ class SingleLabel(Task):
     def targets(self, labels: jax.Array, classes: int) -> jax.Array:
         return jax.nn.one_hot(labels, classes, dtype=jnp.float32)
 
+    def smoothed(self, targets: jax.Array, share: float) -> jax.Array:
+        return (1 - share) * targets + share * targets.mean(axis=1, keepdims=True)
+
     def losses(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         return jnp.asarray(optax.softmax_cross_entropy(logits, targets))
 

@@ -57,6 +57,10 @@ class Task(abc.ABC):
         """
 
     @abc.abstractmethod
+    def smoothed(self, targets: jax.Array, share: float) -> jax.Array:
+        """With that share of each target spread evenly. What is unknown stays so."""
+
+    @abc.abstractmethod
     def losses(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         """The loss of each image."""
 

@@ -39,11 +39,10 @@ class Evaluator:
     @classmethod
     def of_images(cls, model: Model, preprocessing: Preprocessing) -> "Evaluator":
         """On all devices. With no gradients to take, XLA's own convolution is quick and lean."""
-        image = jax.ShapeDtypeStruct((*preprocessing.loaded_size, preprocessing.channels), np.uint8)
         on_a_core = min(max(_PIXELS_AT_ONCE // math.prod(preprocessing.size), 1), 16)
         everywhere = Devices(jax.local_device_count())
         size = on_a_core if on_cpu() else 32
-        return cls(model, preprocessing.centre, image, everywhere, XLA, size)
+        return cls(model, preprocessing.centre, preprocessing.stored, everywhere, XLA, size)
 
     @classmethod
     def of_updater(cls, updater: Updater) -> "Evaluator":

@@ -99,7 +99,8 @@ class FeatureCache:
         weights = evaluator.devices.replicate(self.weights)
 
         def read(positions: np.ndarray) -> np.ndarray:
-            return split.read(positions)[:, :, :: -1 if mirrored else 1]
+            found = split.read(positions)
+            return found[:, :, ::-1] if mirrored else found
 
         shape = (len(split), *self.extractor.output_shape)
         partial = path.with_name(path.name + files.PARTIAL_SUFFIX)

@@ -1,11 +1,12 @@
 """One record's loss: the task's, averaged over its images and their views."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 
-from jax_privacy.data.augment import WORDS_PER_VIEW, Views
+from jax_privacy.data.augment import WORDS_PER_VIEW, Transform, Views
 from jax_privacy.data.records import Batch
 from jax_privacy.models.model import Mode, Model, Weights
 from jax_privacy.tasks import SINGLE_LABEL, Task
@@ -18,35 +19,56 @@ class Objective:
     views: Views
     precision: str = "float32"
     task: Task = SINGLE_LABEL
+    label_smoothing: float = 0.0
+    # From all the logits and targets of a record to a loss for each view, in place of the task's.
+    losses: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+    # Each takes one image's views and a key, and gives the views to go on with.
+    transforms: tuple[Transform, ...] = ()
 
     def loss(self, weights: Weights, record: Batch, layout: Layout) -> jax.Array:
+        views, keys = self._views(record)
+        slots, count = views.shape[:2]
+        mode = Mode(True, layout.backend, self.precision, layout.remat)
+
+        def logits_of(chunk: tuple[jax.Array, jax.Array]) -> jax.Array:
+            keys = jax.random.wrap_key_data(chunk[1], impl="threefry2x32")
+            return self.model.apply(weights, chunk[0], mode, keys)
+
+        flat = views.reshape(slots * count, *views.shape[2:]), keys.reshape(-1, 2)
+        if 0 < (size := layout.views_per_chunk) < slots * count:
+            # The chunks meet again in this one loss, so the record is still clipped once.
+            chunks = jax.tree.map(lambda x: _in_chunks(x, size), flat)
+            logits = jax.lax.map(jax.checkpoint(logits_of, prevent_cse=False), chunks)
+            logits = logits.reshape(-1, logits.shape[-1])[: slots * count]
+        else:
+            logits = logits_of(flat)
+        targets = self.task.targets(jnp.repeat(record.labels, count, axis=0), logits.shape[-1])
+        if self.label_smoothing:
+            targets = self.task.smoothed(targets, self.label_smoothing)
+        losses = (self.losses or self.task.losses)(logits, targets)
+        return jnp.sum(jnp.repeat(record.shares / count, count) * losses)
+
+    def views_per_image(self, record: Batch) -> int:
+        if not self.transforms:
+            return self.views.multiplicity
+        return int(jax.eval_shape(self._views, record)[0].shape[1])
+
+    def _views(self, record: Batch) -> tuple[jax.Array, jax.Array]:
+        """By slot and view: the model's inputs, and two words for each one's dropout."""
         slots, count = len(record.labels), self.views.multiplicity
         key = jax.random.wrap_key_data(record.keys, impl="threefry2x32")
         words = jax.random.bits(key, (slots, count, WORDS_PER_VIEW + 2), jnp.uint32)
         views = jax.vmap(self.views)(record.inputs, words[..., :WORDS_PER_VIEW])
-        flat = Batch(
-            views.reshape(slots * count, *views.shape[2:]),
-            jnp.repeat(record.labels, count, axis=0),
-            jnp.repeat(record.shares / count, count),
-            words[..., WORDS_PER_VIEW:].reshape(-1, 2),
-        )
-        mode = Mode(True, layout.backend, self.precision, layout.remat)
-
-        def share_of(chunk: Batch) -> jax.Array:
-            keys = jax.random.wrap_key_data(chunk.keys, impl="threefry2x32")
-            logits = self.model.apply(weights, chunk.inputs, mode, keys)
-            targets = self.task.targets(chunk.labels, logits.shape[-1])
-            return jnp.sum(chunk.shares * self.task.losses(logits, targets))
-
-        size = layout.views_per_chunk
-        if not 0 < size < slots * count:
-            return share_of(flat)
-        # The chunks' gradients add up inside this one loss, so the record is still clipped once.
-        chunks = jax.tree.map(lambda x: _in_chunks(x, size, "edge"), flat)
-        chunks = chunks._replace(shares=_in_chunks(flat.shares, size, "constant"))
-        return jax.lax.map(jax.checkpoint(share_of, prevent_cse=False), chunks).sum()
+        if not self.transforms:
+            return views, words[..., WORDS_PER_VIEW:]
+        # A fresh key, from words that nothing else has used.
+        key = jax.random.wrap_key_data(words[0, 0, WORDS_PER_VIEW:], impl="threefry2x32")
+        *keys, for_dropout = jax.random.split(key, len(self.transforms) + 1)
+        for transform, key in zip(self.transforms, keys, strict=True):
+            views = jax.vmap(transform)(views, jax.random.split(key, slots))
+        return views, jax.random.bits(for_dropout, (*views.shape[:2], 2), jnp.uint32)
 
 
-def _in_chunks(x: jax.Array, size: int, padding: str) -> jax.Array:
+def _in_chunks(x: jax.Array, size: int) -> jax.Array:
     edges = [(0, -len(x) % size)] + [(0, 0)] * (x.ndim - 1)
-    return jnp.pad(x, edges, mode=padding).reshape(-1, size, *x.shape[1:])
+    return jnp.pad(x, edges, mode="edge").reshape(-1, size, *x.shape[1:])

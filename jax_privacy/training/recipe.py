@@ -45,9 +45,9 @@ class Recipe:
     record: Batch
     clipping_rule: clipping.Rule = clipping.flat
 
-    @property
+    @functools.cached_property
     def views_per_record(self) -> int:
-        return int(self.record.labels.shape[0]) * self.objective.views.multiplicity
+        return int(self.record.labels.shape[0]) * self.objective.views_per_image(self.record)
 
     def initial_state(self, start: Weights) -> State:
         weights = {name: start[name] for name in sorted(self.trainable)}

@@ -77,7 +77,7 @@ class Trainer:
             self._batches = self._reading.enter_context(ahead)
         calls = itertools.count(1)
         per_call = self.updater.layout.records_per_call * self.updater.devices.total
-        share = per_call / self.updater.recipe.plan.batch_size
+        share = per_call / self.updater.recipe.plan.batch_size_at(self.step)
         total = None
         try:
             inputs = iter(self._batches.__next__, None)

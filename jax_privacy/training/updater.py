@@ -55,7 +55,8 @@ def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch
 def apply(recipe: Recipe, state: State, total: Total, noise: jax.Array) -> State:
     # 5. The devices' sums are added, and then the noise, once. The divisor is always B.
     summed, noises = jax.lax.psum(total.gradient, AXIS), _cut_up(noise, state.weights)
-    gradient = {name: (summed[name] + noises[name]) / recipe.plan.batch_size for name in summed}
+    batch_size = _batch_size(recipe.plan, state.step)
+    gradient = {name: (summed[name] + noises[name]) / batch_size for name in summed}
     # 6. Optax applies the result, and the average moves once.
     change, optimizer = recipe.optimizer.update(gradient, state.optimizer, state.weights)
     weights: Any = optax.apply_updates(state.weights, change)
@@ -149,6 +150,14 @@ class Updater:
         noise = jax.ShapeDtypeStruct((self.recipe.trainable_size,), jnp.float32)
         shapes = self.recipe.state_shapes, self._total_shapes, noise
         return self.devices.compile(call, *shapes, donate=(0,))
+
+
+def _batch_size(plan: Plan, step: jax.Array) -> Any:
+    size: Any = plan.batch_size
+    for start, _ in plan.schedule:
+        if start < plan.steps:
+            size = jnp.where(step >= start, float(plan.batch_size_at(start)), size)
+    return size
 
 
 def _cut_up(flat: jax.Array, like: Weights) -> Weights:

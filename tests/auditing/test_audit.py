@@ -53,6 +53,16 @@ def test_half_the_noise_is_caught(command, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("share", "status"), [(1.0, 0), (0.5, 1)])
+def test_correlated_noise_is_audited_as_closely(share, status, command, tmp_path, monkeypatch):
+    noise = Plan.noise
+    monkeypatch.setattr(Plan, "noise", lambda *arguments: noise(*arguments) * share)
+    banded = ["--config.privacy.bands=4", "--config.training.batch_size=2000"]
+    assert command("audit", *QUICK, *banded, "--workdir=audit").status == status
+    assert read_json(tmp_path / "audit" / "audit.json")["epsilon_empirical"] > 2
+
+
+@pytest.mark.slow
 def test_mislabelled_canaries_expose_training_without_privacy(command, tmp_path):
     def lower_bound(name, changes):
         memorising = {

@@ -11,7 +11,9 @@ import pytest
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runtime.devices import AXIS
 from jax_privacy.training import updater
+from jax_privacy.training.noise_supply import NoiseSupply
 from tests.training import test_mechanism as checks
+from tests.training import test_schedules_and_bands as banded
 
 NOISE, SAMPLE, CLIP = Plan.noise, Plan.sample, updater.clipped_sum
 ACCUMULATE, APPLY, AFTER = updater.accumulate, updater.apply, Plan.guarantee_after
@@ -52,6 +54,15 @@ def first_record_twice(*arguments):
 
 def fixed_size_batches(plan, secret, step, records):
     return secret.generator("sampling", step).choice(records, plan.batch_size, replace=False)
+
+
+def a_record_in_two_cohorts(plan, secret, step, records):
+    also = [0] if step % 3 != plan.mechanism.cohorts(secret, records)[0] and step % 2 else []
+    return np.union1d(SAMPLE(plan, secret, step, records), also).astype(int)
+
+
+def earlier_noise_forgotten(supply, step, draw):
+    return supply._mix(draw).astype(np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -97,6 +108,21 @@ FAULTS = {
     ),
     "fixed-size batches": Fault(
         Plan, "sample", fixed_size_batches, checks.test_batches_are_poisson_samples
+    ),
+    "a record in two cohorts": Fault(
+        Plan,
+        "sample",
+        a_record_in_two_cohorts,
+        banded.test_a_record_joins_only_at_its_cohorts_turns,
+    ),
+    "noise state lost at a resume": Fault(
+        NoiseSupply,
+        "_correlated",
+        earlier_noise_forgotten,
+        banded.test_the_noise_goes_on_after_a_resume,
+    ),
+    "bands accounted but not mixed": Fault(
+        NoiseSupply, "_mix", lambda _, draw: draw, banded.test_the_noise_has_the_planned_covariance
     ),
     "an accountant one update short": Fault(
         Plan,

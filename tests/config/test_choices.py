@@ -8,6 +8,7 @@ from jax_privacy.data.images import picture
 from jax_privacy.data.sources.registry import READERS
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.registry import NETWORKS
+from jax_privacy.privacy import clipping
 from jax_privacy.training import optimizer
 
 
@@ -18,6 +19,10 @@ def test_sources():
 def test_networks():
     from_scratch = {name for name, kind in NETWORKS.items() if not kind.hub_models}
     assert set(validation.MODEL_NAMES) == from_scratch
+
+
+def test_clipping_rules():
+    assert set(validation.CLIPPING_RULES) == set(clipping.RULES)
 
 
 def test_fits():

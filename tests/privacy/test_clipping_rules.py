@@ -45,3 +45,14 @@ def test_a_rule_still_descends_and_leaves_zero_alone(name):
     for gradient in GRADIENTS:
         assert summed(gradient[None], RULES[name]) @ gradient > 0
     assert not summed(np.zeros((1, 6)), RULES[name]).any()
+
+
+def test_automatic_clipping_is_bu_et_als():
+    for gradient in GRADIENTS:
+        expected = gradient / (np.linalg.norm(gradient) + 0.01)
+        np.testing.assert_allclose(summed(gradient[None], RULES["automatic"]), expected, rtol=1e-4)
+
+
+def test_per_layer_clipping_gives_each_layer_an_equal_share():
+    found = summed(np.array([[30, 40, 0, 0.1, 0, 0]]), RULES["per_layer"])
+    np.testing.assert_allclose(found, [0.6 / 2**0.5, 0.8 / 2**0.5, 0, 0.2, 0, 0], rtol=1e-5)

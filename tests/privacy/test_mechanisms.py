@@ -35,19 +35,19 @@ def test_a_batch_holds_each_record_once_and_a_new_record_changes_no_other(plan):
 
 def test_batches_have_the_expected_size_and_no_record_is_drawn_more_than_is_accounted(plan):
     joined = np.concatenate([plan.sample(SECRET, step, 1000) for step in range(plan.steps)])
-    assert len(joined) / plan.steps == pytest.approx(plan.batch_size, rel=0.02)
-    (event,) = plan.events
-    most = scipy.stats.binom(event.steps, event.sampling_rate).isf(1e-6)
-    assert np.bincount(joined).max() <= most
-    assert len(joined) / 1000 <= 1.02 * event.steps * event.sampling_rate
+    assert plan.examples == sum(map(plan.batch_size_at, range(plan.steps)))
+    assert len(joined) == pytest.approx(plan.examples, rel=0.02)
+    rates = np.concatenate([[each.sampling_rate] * each.steps for each in plan.events])
+    assert np.bincount(joined).max() <= scipy.stats.binom(len(rates), rates.mean()).isf(1e-6)
+    assert len(joined) / 1000 <= 1.02 * rates.sum()
 
 
 def test_there_is_no_less_noise_than_is_accounted(plan):
-    (event,) = plan.events
+    assert np.linalg.norm(plan.mechanism.coefficients) == pytest.approx(1)
     for step in (0, 199):
         noise = plan.noise(SECRET, step, 100_000)
         assert (noise.dtype, noise.shape) == (np.float32, (100_000,))
-        assert noise.std() > 0.99 * event.noise_multiplier
+        assert noise.std() > 0.99 * max(each.noise_multiplier for each in plan.events)
 
 
 def test_epsilon_starts_at_zero_and_grows_with_the_updates(plan):

@@ -11,6 +11,7 @@ from tests import helpers
 
 SETTINGS = {
     "privacy.seed": 3,
+    "privacy.bands": 2,
     "training.steps": 40,
     "training.checkpoint_every": 5,
     "training.per_device_batch_size": 2,

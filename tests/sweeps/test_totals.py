@@ -129,6 +129,7 @@ def test_each_release_states_the_total_as_the_sweep_grows(here, sweep, command):
         for release in releases:
             facts = helpers.read_json(release / "privacy.json")
             total = Plan(facts["num_examples"], 8, 4 * count, 4.0, 1.0, 1e-5).guarantee
-            assert f"Together they spend at most {total}" in (release / "privacy.md").read_text()
+            prose = (release / "privacy.md").read_text()
+            assert f"Together they spend at most **{total}" in prose
             assert f"spend {total}" in table
             assert f"spend {total}" in command("verify", release).out

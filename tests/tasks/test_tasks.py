@@ -42,6 +42,12 @@ def test_the_loss_that_is_reported_is_the_one_that_is_trained(task):
     )
 
 
+def test_smoothing_moves_targets_towards_even_odds_in_proportion(task):
+    targets = task.targets(LABELS[task.name], CLASSES)
+    even = task.probabilities(np.zeros_like(LOGITS))
+    np.testing.assert_allclose(task.smoothed(targets, 0.2), 0.8 * targets + 0.2 * even, atol=1e-6)
+
+
 def test_a_perfect_model_scores_perfectly_and_its_opposite_does_not(task):
     labels = LABELS[task.name]
     logits = 1000 * (np.asarray(task.targets(labels, CLASSES)) - 0.5)

@@ -82,6 +82,21 @@ class ArrayImages:
 
 
 @dataclasses.dataclass(frozen=True)
+class FeatureVectors(ArrayImages):
+    """Rows of float32 that stand for images. No geometry applies to them."""
+
+    @property
+    def channels(self) -> int:
+        return int(self.pixels.shape[1])
+
+    def picture(self, index: int, geometry: Geometry) -> Picture:
+        return Picture(self.pixels[index])
+
+    def read(self, indices: np.ndarray, geometry: Geometry) -> np.ndarray:
+        return np.asarray(self.pixels[indices])
+
+
+@dataclasses.dataclass(frozen=True)
 class EncodedImages:
     """Images that stay on disk until they are wanted, so that memory does not grow with them."""
 

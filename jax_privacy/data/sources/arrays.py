@@ -10,7 +10,13 @@ from PIL import Image
 
 from jax_privacy import console
 from jax_privacy.data.images import decoding
-from jax_privacy.data.images.indexed import ArrayImages, Images, ListedImages, windowed
+from jax_privacy.data.images.indexed import (
+    ArrayImages,
+    FeatureVectors,
+    Images,
+    ListedImages,
+    windowed,
+)
 from jax_privacy.data.images.picture import VOLUME_ADVICE, UnreadableImage, Window
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import names
@@ -69,6 +75,9 @@ def source_of(given: dict[str, Given], settings: DataSettings, origin: str) -> S
     if len({each.groups is None for each in given.values()}) > 1:
         raise UserError(f"{origin} has groups for only some of its parts. Give them for all.")
     parts = {name: _part(each, settings.window) for name, each in given.items()}
+    lengths = {isinstance(x.images, FeatureVectors) and x.images.channels for x in parts.values()}
+    if len(lengths) > 1:
+        raise UserError(f"The parts of {origin} must all be images, or vectors of one length.")
     parts = _with_one_spelling_of_groups(parts)
     kinds = {(part.labels.dtype == object, part.labels.shape[1:]) for part in parts.values()}
     if len(kinds) > 1:
@@ -105,6 +114,8 @@ def images_of(images: Any, origin: str, window: Window | None = None) -> Images:
     """From one array of them all, or a list of arrays, Pillow images and paths."""
     if isinstance(images, str | bytes | os.PathLike | Mapping) or not hasattr(images, "__len__"):
         raise UserError(f"{origin} must be an array of images, or a list of images or paths.")
+    if _are_vectors(images):
+        return _vectors(images, origin)
     if not hasattr(images, "__array__"):
         return ListedImages(images if isinstance(images, Sequence) else list(images), origin)
     values = np.asarray(images)
@@ -123,6 +134,31 @@ def images_of(images: Any, origin: str, window: Window | None = None) -> Images:
     except UnreadableImage as error:
         raise UserError(f"{origin} {error}.") from None
     return ArrayImages(np.ascontiguousarray(pixels), origin, None if pixels is values else values)
+
+
+def holds_features(data: Any) -> bool:
+    parts = data.values() if isinstance(data, Mapping) else ()
+    return any(isinstance(part, Mapping) and _are_vectors(part.get("images")) for part in parts)
+
+
+def _are_vectors(images: Any) -> bool:
+    """A float array with two axes, or a list of its rows."""
+    if isinstance(images, list | tuple) and images and isinstance(images[0], list | np.ndarray):
+        return np.ndim(images[0]) == 1 and np.asarray(images[0]).dtype.kind == "f"
+    return len(getattr(images, "shape", ())) == 2 and np.asarray(images).dtype.kind == "f"
+
+
+def _vectors(rows: Any, origin: str) -> FeatureVectors:
+    try:
+        with np.errstate(over="ignore"):
+            values = np.ascontiguousarray(rows, np.float32)
+    except (ValueError, TypeError):
+        raise UserError(f"The feature vectors of {origin} must all have one length.") from None
+    if not values.shape[1]:
+        raise UserError(f"The feature vectors of {origin} are empty.")
+    for row in np.flatnonzero(~np.isfinite(values).all(axis=1)):
+        raise UserError(f"{origin}[{row}] has a value that is not finite in float32.")
+    return FeatureVectors(values, origin)
 
 
 def is_one_image(images: Any) -> bool:
@@ -240,7 +276,7 @@ def _hold_out(everything: Part, share: float) -> dict[str, Part]:
             own: Images = ListedImages([items[index] for index in taken.tolist()], origin)
         else:
             stored = None if images.stored is None else images.stored[taken]
-            own = ArrayImages(images.pixels[taken], origin, stored)
+            own = type(images)(images.pixels[taken], origin, stored)
         return Part(own, everything.labels[taken], None if groups is None else groups[taken])
 
     return {str(name): part(name) for name in np.unique(homes)}

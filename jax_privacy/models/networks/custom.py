@@ -15,12 +15,13 @@ from jax_privacy.models.model import Mode, Network
 
 @dataclasses.dataclass(frozen=True)
 class Custom(Architecture):
-    """`code` takes (images, num_classes) and the `options`, and may also ask for `training`.
+    """`code` takes (images, num_classes) and the `options`, and may ask for `training` or `mode`.
 
     A release stores only `function`, a digest of the code, so the code must come from a config.
     """
 
     name = "custom"
+    takes_vectors = True
 
     function: str
     options: dict[str, Any]
@@ -31,8 +32,7 @@ class Custom(Architecture):
 
     def _logits(self, images: jax.Array, mode: Mode, classes: int) -> jax.Array:
         assert self.code is not None
-        asks = "training" in inspect.signature(self.code).parameters
-        options = {**self.options, "training": mode.training} if asks else self.options
+        options = self.options | asked_for(self.code, training=mode.training, mode=mode)
         try:
             logits = self.code(images, classes, **options)
         except TypeError as error:
@@ -45,3 +45,8 @@ class Custom(Architecture):
                 f"return logits of shape {(len(images), classes)}."
             )
         return logits
+
+
+def asked_for(function: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters
+    return {name: value for name, value in offered.items() if name in parameters}

@@ -1,5 +1,6 @@
 """Fingerprints of a user's code, by what it computes and not by how it is written."""
 
+import functools
 import hashlib
 import importlib.metadata
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import optax
 
 import jax_privacy
 from jax_privacy.models.model import Model, Weights
+from jax_privacy.runs.assembly.hooks import Hooks
 
 
 def model(model: Model) -> dict[str, str]:
@@ -26,6 +28,25 @@ def optimizer(transform: optax.GradientTransformation, weights: Weights) -> dict
 
     state = jax.eval_shape(transform.init, weights)
     return _fingerprint("optimizer.transform", start_and_update, weights, state, weights)
+
+
+def hooks(given: Hooks, model: Model, trainable: Weights, slots: int) -> dict[str, str]:
+    """Tracing them also refuses one that fails or gives the wrong shape."""
+    config = given.config
+    found: dict[str, str] = {}
+    count = config.augment.multiplicity + config.augment.mixup
+    views = jax.ShapeDtypeStruct((count, *model.input_shape), np.float32)
+    if config.augment.function is not None:
+        key = jax.eval_shape(functools.partial(jax.random.key, impl="threefry2x32"), 0)
+        found |= _fingerprint("augment.function", lambda *x: given.views(*x), views, key)
+        views = jax.eval_shape(lambda *x: given.views(*x), views, key)
+    if config.task.loss is not None:
+        logits = jax.ShapeDtypeStruct((slots * len(views), *model.output_shape), np.float32)
+        slope = jax.value_and_grad(lambda *x: given.loss(*x).sum())
+        found |= _fingerprint("task.loss", slope, logits, logits)
+    if config.privacy.clip_function is not None:
+        found |= _fingerprint("privacy.clip_function", lambda x: given.gradient(x), trainable)
+    return found
 
 
 def _fingerprint(setting: str, function: Callable[..., Any], *shapes: Any) -> dict[str, str]:

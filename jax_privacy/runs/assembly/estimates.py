@@ -49,7 +49,7 @@ def on_card(config: ConfigDict, plan: Plan, card: Card) -> OnCard:
         updater, needed = size_search.search(recipe, requested, room)
     hlo, size = updater.step.as_text(), updater.layout.per_device_batch_size
     moved = traffic.bytes_moved(hlo)
-    steps = plan.steps * plan.batch_size / (size * len(stand_ins))
+    steps = plan.examples / (size * len(stand_ins))
     seconds = steps * moved / card.bytes_per_second
     return OnCard(needed, room, hlo, moved / (size * recipe.views_per_record), seconds)
 

@@ -1,6 +1,7 @@
 """From a config and its data to the model, the views and the optimiser."""
 
 import fnmatch
+import inspect
 
 import optax
 from ml_collections import ConfigDict
@@ -16,6 +17,7 @@ from jax_privacy.models.model import Model
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.privacy.plan import Plan
+from jax_privacy.runs.assembly import planning
 from jax_privacy.training import optimizer
 from jax_privacy.training.layout.layout import Layout
 
@@ -42,6 +44,8 @@ def preprocessing(
     config: ConfigDict, loaded_shape: tuple[int, ...], usual: Statistics | None = None
 ) -> Preprocessing:
     data = config.data
+    if len(loaded_shape) == 1:
+        return _for_features(config, loaded_shape[0])
     height, width, channels = loaded_shape
     usual = usual or sources.of(data.name).statistics
     if usual is None or len(usual[0]) not in (1, channels):
@@ -58,9 +62,19 @@ def preprocessing(
     return Preprocessing(size, (height, width), channels, mean, std, data.fit, window)
 
 
+def _for_features(config: ConfigDict, length: int) -> Preprocessing:
+    names = ["data.image_size", "data.mean", "data.std", "data.window"]
+    for name in (*names, "augment.crop_padding", "augment.flip"):
+        if config[name]:
+            raise UserError(
+                f"{name} is set, but the data is feature vectors, not images. Unset it."
+            )
+    return Preprocessing((), (), length, (), ())
+
+
 def augmentation(config: ConfigDict, preprocessing: Preprocessing) -> Augmentation:
     augment = config.augment
-    if augment.crop_padding > min(preprocessing.loaded_size):
+    if augment.crop_padding > min(preprocessing.loaded_size, default=0):
         raise UserError(
             f"augment.crop_padding is {augment.crop_padding}, more than the images' size of "
             f"{min(preprocessing.loaded_size)}. Lower it."
@@ -87,9 +101,7 @@ def transformation(config: ConfigDict, plan: Plan) -> optax.GradientTransformati
     settings = config.optimizer
     if settings.transform is not None:
         return settings.transform
-    peak = settings.learning_rate
-    if settings.max_noise_step and plan.noise_multiplier:
-        peak = min(peak, settings.max_noise_step * plan.batch_size / plan.noise_multiplier)
+    peak = planning.learning_rate(config, plan)
     rate = optimizer.schedule(settings.schedule, peak, plan.steps, settings.warmup_steps)
     return optimizer.optimizer(
         settings.name, rate, settings.momentum, settings.nesterov, settings.weight_decay
@@ -99,7 +111,9 @@ def transformation(config: ConfigDict, plan: Plan) -> optax.GradientTransformati
 def requested_layout(config: ConfigDict) -> Layout:
     training = config.training
     # A user's own layers take no notice of the path, and are most likely XLA's convolutions.
-    conv = "xla" if config.model.function and training.conv == "auto" else training.conv
+    function = config.model.function
+    has_own_layers = function and "mode" not in inspect.signature(function).parameters
+    conv = "xla" if has_own_layers and training.conv == "auto" else training.conv
     return Layout(
         training.devices,
         training.per_device_batch_size,

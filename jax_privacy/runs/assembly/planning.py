@@ -1,5 +1,6 @@
 """From a config to its plan."""
 
+import bisect
 import copy
 import dataclasses
 from collections.abc import Mapping
@@ -10,12 +11,14 @@ from ml_collections import ConfigDict
 
 from jax_privacy import console
 from jax_privacy.config import validate
+from jax_privacy.config.validation import batch_schedule
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources import arrays as array_source
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models.registry import NETWORKS
-from jax_privacy.privacy import statistics
-from jax_privacy.privacy.accounting import NOISE_RANGE, Event, Spend
+from jax_privacy.privacy import mechanisms, statistics
+from jax_privacy.privacy.accounting import MOST_STEPS, NOISE_RANGE, Event, Spend
 from jax_privacy.privacy.plan import RECORD_COUNT, Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.privacy.solve import solve
@@ -42,6 +45,8 @@ def with_data(config: ConfigDict, data: Mapping[str, Any] | None) -> ConfigDict:
     if data is not None:
         config = copy.deepcopy(config)
         config.data.update(name="arrays", path="")
+        if array_source.holds_features(data) and config.model.name == "wrn":
+            config.model.name = "linear"
     validate(config)
     return config
 
@@ -117,10 +122,11 @@ def at_epsilon(config: ConfigDict, epsilon: float) -> ConfigDict:
 def solution(config: ConfigDict, count: int, prior: tuple[Spend, ...]) -> Plan:
     privacy, training = config.privacy, config.training
     private = privacy.mode == "private"
+    mechanism = mechanisms.of(batch_schedule(training.batch_schedule), privacy.bands)
+    is_capped = training.cap_batch_size or hides_size(config)
+    most = max(count // max(privacy.bands, 1), 1)
     values = {
-        "batch_size": min(training.batch_size, count)
-        if training.cap_batch_size or hides_size(config)
-        else training.batch_size,
+        "batch_size": min(training.batch_size, most) if is_capped else training.batch_size,
         "steps": training.steps,
         "noise_multiplier": privacy.noise_multiplier if private else 0.0,
     }
@@ -133,18 +139,42 @@ def solution(config: ConfigDict, count: int, prior: tuple[Spend, ...]) -> Plan:
         delta=privacy.delta,
         accountant=privacy.accountant,
         others=(*prior, *_own_statistics(config)),
+        mechanism=mechanism,
         **values,
     )
+    if training.epochs:
+        found = dataclasses.replace(found, steps=_steps_for(found, training.epochs))
     if solving and (found.steps or privacy.solve_for == "steps"):
         found = solve(found, privacy.solve_for, privacy.epsilon)
+    for step, multiple in () if is_capped or privacy.solve_for == "batch_size" else found.schedule:
+        if step < found.steps and round(multiple * found.batch_size) > count:
+            raise UserError(
+                f"training.batch_schedule asks for {multiple:g} × {found.batch_size:,} records, "
+                f"but there are {count:,}. Lower it, or set training.cap_batch_size=true."
+            )
     if privacy.tan_batch_size:
         found = _scaled_down(found, privacy.tan_batch_size)
     return found
 
 
+def _steps_for(plan: Plan, epochs: float) -> int:
+    """The fewest updates whose batches add up to that many times N."""
+    wanted = round(epochs * plan.num_examples, 6)
+    return bisect.bisect_left(
+        range(MOST_STEPS), wanted, key=lambda n: plan.mechanism.examples(plan, n)
+    )
+
+
+def views(plan: Plan, config: ConfigDict) -> int:
+    return int(plan.examples * (config.augment.multiplicity + config.augment.mixup))
+
+
 def describe(plan: Plan, config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> str:
-    views = plan.batch_size * plan.steps * config.augment.multiplicity
-    epochs = plan.steps * plan.sampling_rate
+    epochs = plan.examples / plan.num_examples
+    later = [
+        f"{plan.batch_size_at(x):,} from update {x:,}" for x, _ in plan.schedule if x < plan.steps
+    ]
+    rate = learning_rate(config, plan)
     group = dataset.group_name(DataSettings.of(config, arrays))
     unit = f"groups by {group}" if group else "images"
     rows = {
@@ -152,13 +182,25 @@ def describe(plan: Plan, config: ConfigDict, arrays: Mapping[str, Any] | None = 
         "privacy": str(plan.guarantee),
         "records": f"{'about ' * plan.hides_size}{plan.num_examples:,} {unit}",
         "batch size": f"{plan.batch_size:,} expected (Poisson, rate {plan.sampling_rate:.5g})",
-        "updates": f"{plan.steps:,} ({epochs:,.1f} epochs, {views:,} views)",
-        "noise": f"σ = {plan.noise_multiplier}",
+        "then": ", ".join(later),
+        "updates": f"{plan.steps:,} ({epochs:,.1f} epochs, {views(plan, config):,} views)",
+        "noise": f"σ = {plan.noise_multiplier}" + f", in {plan.bands} bands" * (plan.bands > 1),
+        "learning rate": f"{rate:.4g}, where optimizer.max_noise_step caps it"
+        * (rate < config.optimizer.learning_rate and config.optimizer.transform is None),
         "clip norm": str(plan.clip_norm or "none"),
         "ε also covers": ", ".join(other.name for other in plan.others),
         "with pld": _saving_with_pld(plan, config),
     }
     return "\n".join(f"{name:<14}{value}" for name, value in rows.items() if value)
+
+
+def learning_rate(config: ConfigDict, plan: Plan) -> float:
+    """The peak rate that is in effect."""
+    settings = config.optimizer
+    if settings.max_noise_step and plan.noise_multiplier:
+        cap = settings.max_noise_step * plan.batch_size / plan.noise_multiplier
+        return float(min(settings.learning_rate, cap))
+    return float(settings.learning_rate)
 
 
 def _saving_with_pld(plan: Plan, config: ConfigDict) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import psutil
 from ml_collections import ConfigDict
 
 from jax_privacy import console, files, tasks
@@ -30,8 +31,11 @@ from jax_privacy.runs.assembly import (
     planning,
     starting_weights,
 )
+from jax_privacy.runs.assembly.hooks import Hooks
 from jax_privacy.runs.assembly.lineage import Lineage
 from jax_privacy.tasks.calibration import Aims
+from jax_privacy.training import noise_supply
+from jax_privacy.training.layout.memory import gigabytes
 from jax_privacy.training.measuring import classes, feature_statistics
 from jax_privacy.training.objective import Objective
 from jax_privacy.training.recipe import Recipe
@@ -102,12 +106,14 @@ class Setup:
         self._require_known_statistics()
         # Several hosts may share no disk for the features.
         folder = self.features_folder if jax.process_count() == 1 else None
+        if Hooks(self.config).transforms:  # They work on images, which then change at each update.
+            folder = None
         if folder and pipelines.features_are_fixed(blueprint, views, self._trainable, model):
             return pipelines.HeadOnFeatures.of(blueprint, views, self._whole_start(), folder)
         if self.takes_statistics:
             raise UserError(
                 "model.feature_statistics needs cached features: one host, a fixed backbone, no "
-                "augment.crop_padding and no data.loaded_size. Change those, or set it to none."
+                "data.loaded_size, and no augmentation but flips. Change those, or set it to none."
             )
         return pipelines.EndToEnd(model, views)
 
@@ -190,9 +196,14 @@ class Setup:
         }
         if self.config.model.function:
             found |= code_fingerprints.model(self.model)
-        if transform is not None:
+        config = self.config
+        hooks = (config.task.loss, config.augment.function, config.privacy.clip_function)
+        if any(each is not None for each in (transform, *hooks)):
             shapes = {name: self.model.shapes[name] for name in self._trainable}
-            found |= code_fingerprints.optimizer(transform, shapes)
+            slots = self._image_records.slots
+            found |= code_fingerprints.hooks(Hooks(config), self.model, shapes, slots)
+            if transform is not None:
+                found |= code_fingerprints.optimizer(transform, shapes)
         return found
 
     def recipe(self, plan: Plan) -> Recipe:
@@ -203,14 +214,39 @@ class Setup:
         record = pipeline.record(self._image_records.shapes)
         if self.config.task.balance:
             record = record._replace(weights=jax.ShapeDtypeStruct((), np.float32))
-        return Recipe(
+        if self.model.mixes_images:
+            console.warn(
+                "model.function mixes the images that it is given, so it gets one at a time, and "
+                "the mixing does nothing. Use augment.function or augment.mixup for that."
+            )
+        hooks = Hooks(self.config)
+        objective = Objective(
+            pipeline.model,
+            pipeline.views,
+            training.precision,
+            self.blueprint.task,
+            self.config.task.label_smoothing,
+            hooks.losses,
+            hooks.transforms,
+        )
+        optimizer = from_config.transformation(self.config, plan)
+        found = Recipe(
             plan,
-            Objective(pipeline.model, pipeline.views, training.precision, self.blueprint.task),
-            from_config.transformation(self.config, plan),
+            objective,
+            optimizer,
             training.ema_decay,
             self._trainable,
             record,
+            hooks.clipping_rule,
         )
+        if plan.bands > 1:
+            needed = noise_supply.bytes_kept(plan, found.trainable_size)
+            if needed > psutil.virtual_memory().available:
+                raise UserError(
+                    f"privacy.bands is {plan.bands}, whose noise needs {gigabytes(needed)} of the "
+                    "host's memory, more than is free. Lower it."
+                )
+        return found
 
     def initial_weights(self, plan: Plan, secret: Secret) -> Arrays:
         """The weights that the pipeline's model starts from. That may be only a head."""

@@ -46,6 +46,8 @@ class Result(Metrics, Quality, PlanJson):
     accuracy_top5_last: float | None
     loss_last: float | None
     evaluation_examples: int
+    # The rows of metrics.jsonl.
+    learning_curve: list[dict[str, Any]]
     seconds: float
     examples_per_second: float
     releasable: bool

@@ -146,7 +146,13 @@ class RunFolder:
         return MetricsWriter(self._metrics, self.path / "tensorboard", diagnostics)
 
     def metrics(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self._metrics.read_text().splitlines()]
+        lines = self._metrics.read_text().splitlines() if self._metrics.exists() else []
+        return [
+            {k: x for k, x in json.loads(line).items() if k != "format_version"} for line in lines
+        ]
+
+    def kept(self, step: int) -> Path:
+        return self.path / "models" / str(step)
 
     def write_report(self, html: str) -> None:
         files.write_atomically(self.path / "report.html", html)

@@ -18,6 +18,7 @@ from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.sweeps.definition import Experiment, Row
 from jax_privacy.sweeps.search.methods import COMPOSITION, Design, Grid
+from jax_privacy.sweeps.survey import warn_of_equal_rows
 from jax_privacy.tasks.single_label import MOST_CLASSES_KEPT
 
 # Whether more is better (1) or less is (-1).
@@ -109,8 +110,11 @@ class Request:
         prior = planning.prior_events(paying, setup.lineage)
         grid = Grid(configs, len(self.experiment.rows[0].runs), records, prior)
         if self.total_epsilon is None:
-            return grid.design(COMPOSITION, None), None
-        return grid.within(self.total_epsilon)
+            design, epsilon = grid.design(COMPOSITION, None), None
+        else:
+            design, epsilon = grid.within(self.total_epsilon)
+        warn_of_equal_rows(self.experiment.rows, design.plans)
+        return design, epsilon
 
     def _require_scores(self, setup: Setup) -> None:
         data = setup.data

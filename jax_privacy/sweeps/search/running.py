@@ -159,7 +159,7 @@ def _jobs(request: Request, record: Record, inner: Path) -> list[Job]:
             row.runs[number // len(rows)] if record["method"] == COMPOSITION else row.drawn(number)
         )
         # Named by its place alone, so that it is found again when the data has moved.
-        fields = {**dataclasses.asdict(spec), "name": f"run-{number}"}
+        fields = {**dataclasses.asdict(spec), "name": f"run-{number}", "label": row.label}
         fingerprint = record["rows"][at]["fingerprints"]["training data"]
         jobs.append(Job(str(inner), **fields, fingerprint=fingerprint, plan=record["plans"][at]))
     return jobs

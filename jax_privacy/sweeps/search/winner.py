@@ -87,7 +87,9 @@ def publish(
         **best.result,
         **scores.metrics,
         **dict.fromkeys(("accuracy_last", "accuracy_top5_last", "loss_last")),
-        **publishing.report(setup, blueprint, stated, best.home.metrics(), scores, folder),
+        **publishing.report(
+            setup, blueprint, stated, best.result["learning_curve"], scores, folder
+        ),
         "evaluation_examples": scores.count,
         **plan.as_json(),
         "releasable": stated["releasable"],
@@ -139,13 +141,27 @@ def _release(
 
 def _table(request: Request, design: Design, shown: list[Finished], winner: str) -> SweepResult:
     is_whole = design.method == COMPOSITION
+    split = f"validation data: {request.setup().data.evaluation_name}"
     planned, rows = design.seeds if is_whole else 1, []
     for at in range(len(design.plans)) if is_whole else [shown[0].row]:
-        label, guarantee = request.experiment.rows[at].label, design.plans[at].guarantee
-        found = [each.result for each in shown if each.row == at]
-        rows.append(RowResult.of(label, guarantee, found, planned, planned - len(found)))
+        found = {
+            each.home.path.name if is_whole else "winner": each.result
+            for each in shown
+            if each.row == at
+        }
+        rows.append(
+            RowResult(
+                guarantee=design.plans[at].guarantee,
+                results=found,
+                planned=planned,
+                failed=planned - len(found),
+                split=split,
+                **request.experiment.rows[at].as_json(),
+            )
+        )
     notes = [
-        f"These scores are on validation data. The winner is {winner}.",
+        f"The winner is {winner}.",
         describe(request, design),
     ]
-    return SweepResult(request.experiment.title, request.experiment.note, rows, notes)
+    stated = request.experiment
+    return SweepResult(stated.title, stated.note, rows, notes, stated.x, stated.metric)

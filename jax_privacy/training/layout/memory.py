@@ -20,6 +20,7 @@ from jax_privacy.models.model import Weights
 from jax_privacy.runtime import devices
 from jax_privacy.runtime.gpu_pool import GB
 from jax_privacy.training.layout.layout import Layout
+from jax_privacy.training.noise_supply import bytes_kept
 from jax_privacy.training.recipe import Recipe, State
 from jax_privacy.training.trainer import CALLS_IN_MEMORY, is_out_of_memory
 from jax_privacy.training.updater import Updater
@@ -63,7 +64,8 @@ def size_of(tree: Any) -> int:
 def state_bytes(recipe: Recipe, device_count: int) -> int:
     """The weights, their average and the optimiser's state, the running sum and the noise."""
     per_device = size_of(recipe.state_shapes) + 2 * size_of(recipe.state_shapes.weights)
-    return per_device * sharing(device_count)
+    on_the_host = bytes_kept(recipe.plan, recipe.trainable_size) * devices.on_cpu()
+    return per_device * sharing(device_count) + on_the_host
 
 
 def sharing(device_count: int) -> int:

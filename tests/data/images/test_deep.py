@@ -86,7 +86,7 @@ def save_twins(folder, high, dark=0):
 def test_a_few_dark_images_are_only_warned_of(tmp_path, capsys):
     save_twins(tmp_path, 65535, dark=3)
     assert not dataset.load(DataSettings("folder", str(tmp_path / "deep"))).doubts
-    assert "3 of 20 images" in capsys.readouterr().err
+    assert "3 images use so little" in capsys.readouterr().err
 
 
 def test_twelve_bit_scans_are_refused_without_a_window_and_with_it_are_their_twins(here):

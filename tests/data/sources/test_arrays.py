@@ -198,7 +198,7 @@ def test_a_window_for_floats_leaves_eight_bit_images_alone_and_a_wrong_one_is_no
     assert (load(data, window=(0, 1), holdout=0).train.read(np.arange(30)) == IMAGES).all()
     assert not capsys.readouterr().err
     load({"train": {"images": IMAGES / 255, "labels": LABELS}}, window=(0, 15), holdout=0)
-    assert "data.window leaves 30 of 30" in capsys.readouterr().err
+    assert "data.window leaves most images" in capsys.readouterr().err
 
 
 def test_budgets_of_groups_that_have_no_name_are_not_added(here):

@@ -1,0 +1,19 @@
+"""A clipping rule of your own: squashing each value before the norm is bounded.
+
+Run it with: python run.py --config=examples/tanh_clipping.py
+"""
+
+import jax.numpy as jnp
+
+from jax_privacy import load_config
+
+
+def squash(gradient):
+    """One record's gradient, by weight. The result is still divided by max(C, its norm)."""
+    return {name: 0.1 * jnp.tanh(each / 0.1) for name, each in gradient.items()}
+
+
+def get_config():
+    config = load_config("quickstart")
+    config.privacy.clip_function = squash
+    return config

@@ -1,0 +1,32 @@
+"""A sweep's results as tables and a plot."""
+
+from pathlib import Path
+
+from jax_privacy import files
+from jax_privacy.sweeps import results
+from jax_privacy.sweeps.results import SweepResult
+from jax_privacy.sweeps.tables import listing, paper, plot
+from jax_privacy.sweeps.tables.pivot import Pivot
+
+
+def write(folder: Path, x: str | None = None, metric: str | None = None) -> str:
+    """Writes every form, whether or not the sweep is finished, and returns the Markdown listing."""
+    return write_found(results.read(folder), folder, x, metric)
+
+
+def write_found(
+    found: SweepResult, folder: Path, x: str | None = None, metric: str | None = None
+) -> str:
+    pivot = Pivot.of(found, x or found.x, metric or found.metric)
+    texts = {
+        "table.md": listing.as_markdown(found),
+        "table.csv": listing.as_csv(found),
+        "table.tex": listing.as_latex(found),
+        "runs.csv": listing.every_run(found),
+        "paper.md": paper.as_markdown(pivot),
+        "paper.tex": paper.as_latex(pivot),
+    }
+    for name, text in texts.items():
+        files.write_atomically(folder / name, text)
+    plot.write(pivot, folder)
+    return texts["table.md"]

@@ -1,0 +1,96 @@
+"""A sweep's rows one under another, as Markdown, CSV and LaTeX; and its runs, as CSV."""
+
+import csv
+import io
+import math
+import statistics
+
+from jax_privacy import files
+from jax_privacy.privacy.accounting import round_up
+from jax_privacy.sweeps.definition import METRICS
+from jax_privacy.sweeps.results import RowResult, SweepResult
+from jax_privacy.sweeps.tables import markup
+
+_HEADER = [
+    "Setting",
+    "ε of one run",
+    "δ",
+    "Accountant",
+    "Median %",
+    "Range",
+    "Runs",
+    "Published %",
+    "Balanced %",
+    "AUC",
+]
+
+
+def _status(row: RowResult) -> str:
+    done = len(row.scores("accuracy"))
+    parts = [str(done) if done == row.planned else f"{done} of {row.planned}"]
+    return ", ".join(parts + [f"{row.failed} failed"] * bool(row.failed) + row.remarks)
+
+
+def _cells(row: RowResult) -> list[str]:
+    guarantee = row.guarantee
+    median, spread = "failed" if row.failed else "not run", ""
+    if scores := row.scores("accuracy"):
+        median, spread = (
+            f"{statistics.median(scores):.2f}",
+            f"{min(scores):.2f} to {max(scores):.2f}",
+        )
+    privacy = [round_up(guarantee.epsilon), str(guarantee.delta), guarantee.accountant]
+    balanced, auc = (
+        "" if (found := row.median(metric)) is None else f"{found:.{digits}f}"
+        for metric, digits in (("balanced_accuracy", 2), ("auc", 3))
+    )
+    return [row.label, *privacy, median, spread, _status(row), row.published, balanced, auc]
+
+
+def _footnotes(found: SweepResult) -> list[str]:
+    off_a_plot = any(row.published.startswith("~") for row in found.rows)
+    notes = [found.scored_on, *found.totals, found.note]
+    notes.append("A value with a tilde was read off a plot." * off_a_plot)
+    return [note for note in notes if note]
+
+
+def as_markdown(found: SweepResult) -> str:
+    return markup.markdown(found.title, _HEADER, list(map(_cells, found.rows)), _footnotes(found))
+
+
+def as_csv(found: SweepResult) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    names = "setting epsilon delta accountant median min max runs status published"
+    names += " balanced_accuracy auc"
+    writer.writerow(names.split())
+    for row in found.rows:
+        _, epsilon, delta, accountant, median, _, status, *rest = _cells(row)
+        figures = ["", "", ""]
+        if scores := row.scores("accuracy"):
+            figures = [median, *(f"{pick(scores):.2f}" for pick in (min, max))]
+        else:
+            status = f"{median}: {status}"
+        epsilon = epsilon if math.isfinite(row.guarantee.epsilon) else "inf"
+        label = files.csv_text(row.label)
+        writer.writerow([label, epsilon, delta, accountant, *figures, len(scores), status, *rest])
+    return text.getvalue()
+
+
+def as_latex(found: SweepResult) -> str:
+    rows, rules = list(map(_cells, found.rows)), (r"\hline",) * 3
+    return markup.latex(found.title, _HEADER, rows, _footnotes(found), "lrrlrrlrrr", rules)
+
+
+def every_run(found: SweepResult) -> str:
+    """With the settings that vary, and each figure as result.json has it."""
+    varying = found.varying_settings
+    figures = ["epsilon", "delta", "accountant", "noise_multiplier", *METRICS, "seconds"]
+    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    writer.writerow(["setting", "run", "split", *varying, *figures])
+    for row in found.rows:
+        for name, result in row.results.items():
+            cells = [row.label, name, row.split, *map(row.settings.get, varying)]
+            cells += map(result.get, figures)
+            writer.writerow(files.csv_text(x) if isinstance(x, str) else x for x in cells)
+    return text.getvalue()
