@@ -76,14 +76,17 @@ def audit(
         if begun := _begun(folder):
             sameness.require(folder, begun, setup, settings)
         if not (folder / RESULT).exists():
-            spend = functools.partial(_spending, setup, folder, spending.new_id())
+            audit_id = spending.new_id()
+            spend = functools.partial(_spending, setup, folder, audit_id)
             plan, scores, included = _train_with_canaries(setup, kind, count, spend)
             # An audit starts afresh if it is killed, so it is entered only once it has figures.
             spend(plan).enter()
-            record = {"settings": settings, "fingerprints": setup.fingerprints}
+            record = {"settings": settings, "fingerprints": setup.fingerprints, "id": audit_id}
             files.write_json(folder / "private" / RESULT, record, _MARKER_VERSION)
             is_private = canaries.KINDS[kind].scores_training_images and not setup.data.public
             _write(folder, is_private, plan, scores, included, kind)
+        elif config.privacy.ledger:
+            _enter_afterwards(setup, folder)
         home = folder / _PRIVATE_FIGURES if (folder / _PRIVATE_FIGURES).exists() else folder
         return files.read_json(home / RESULT, _RESULT_VERSION), home
 
@@ -91,6 +94,15 @@ def audit(
 def _spending(setup: Setup, folder: Path, audit_id: str, plan: Plan) -> spending.Spending:
     ledger = spending.ledger_of(setup.config, audit_id, None)
     return spending.Spending(setup, plan, "audit", folder, audit_id, ledger)
+
+
+def _enter_afterwards(setup: Setup, folder: Path) -> None:
+    """For an audit that has finished. A ledger that lists it already stays as it is."""
+    result = files.read_json(folder / RESULT, _RESULT_VERSION)
+    marker = files.read_versioned(folder / "private" / RESULT, _MARKER_VERSION)[1]
+    # One from before there were ledgers has no id, and is known by its place and its figures.
+    audit_id = marker.get("id") or files.json_sha256({str(folder.resolve()): result})[:32]
+    _spending(setup, folder, audit_id, Plan.from_json(result)).enter(is_spent=True)
 
 
 def _begun(folder: Path) -> Identity | None:

@@ -160,9 +160,10 @@ def pooled(events: Iterable[Spend], name: str) -> list[Spend]:
     return [*(Event(name, *kind, count) for kind, count in counts), *selections]
 
 
-def remainder(whole: Iterable[Event], part: Iterable[Event], name: str) -> list[Event]:
-    """What must be composed with `part` to give `whole`."""
-    return [Event(name, *kind, count) for kind, count in (_steps(whole) - _steps(part)).items()]
+def remainder(whole: Iterable[Spend], part: Iterable[Spend], name: str) -> list[Event]:
+    """What must be composed with `part` to give `whole`. A selection is never split."""
+    left = _steps(_by_kind(whole)[0]) - _steps(_by_kind(part)[0])
+    return [Event(name, *kind, count) for kind, count in left.items()]
 
 
 def _steps(events: Iterable[Event]) -> collections.Counter[tuple[float, float]]:

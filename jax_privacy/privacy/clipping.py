@@ -42,6 +42,14 @@ def _norm(arrays: Iterable[jax.Array]) -> jax.Array:
 RULES: dict[str, Rule] = {"flat": flat, "automatic": automatic, "per_layer": per_layer}
 
 
+def reshaped(gradient: Weights, rule: Rule, clip_norm: float) -> Weights:
+    """A rule may not hide a NaN: it can be another record's, which only redoing the step undoes."""
+    if rule is flat:
+        return gradient
+    is_finite = jnp.stack([jnp.isfinite(each).all() for each in gradient.values()]).all()
+    return {name: jnp.where(is_finite, x, jnp.nan) for name, x in rule(gradient, clip_norm).items()}
+
+
 def clipped_sum(
     gradients: Weights, present: jax.Array, clip_norm: float | None
 ) -> tuple[Weights, jax.Array]:

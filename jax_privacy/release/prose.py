@@ -247,6 +247,8 @@ def _method(facts: Statement) -> str:
 
 def _settings(facts: Statement) -> Items:
     key = "a 256-bit secret from the operating system, deleted when the run finished"
+    if facts.get("particulars"):  # From format 3, a model can be kept while its run goes on.
+        key = "a 256-bit secret from the operating system, which a run deletes as it finishes"
     if facts["randomness"] == "privacy.seed":
         key = "privacy.seed"
     start = facts["pretrained"]

@@ -14,6 +14,7 @@ import jax_privacy
 from jax_privacy import console, files
 from jax_privacy.errors import RunError
 from jax_privacy.privacy import accounting, statistics
+from jax_privacy.privacy.ledger import Ledger
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import contents, plain_words, readme, statement
 from jax_privacy.release.blueprint import Blueprint
@@ -75,15 +76,31 @@ def keep(
         return
     spent = tuple(each for each in plan.others if each.name != statistics.CALIBRATION)
     so_far = dataclasses.replace(plan, steps=step, others=spent)
-    # The totals of its sweep and its ledger still count the run in full.
-    rest = accounting.remainder(plan.own_events, so_far.own_events, "the rest of this run")
-    whole = _circumstances(setup, folder, plan, sweep)
-    sweep, ledger = (
-        each and dataclasses.replace(each, others=(*each.others, *rest))
-        for each in (whole.sweep, whole.ledger)
-    )
-    circumstances = dataclasses.replace(whole, sweep=sweep, ledger=ledger)
+    circumstances = _circumstances(setup, folder, so_far, _with_the_rest(sweep, plan, so_far))
     _release(setup, so_far, state, setup.blueprint, circumstances, folder.kept(step))
+
+
+def restate(
+    folder: RunFolder, ledger: Ledger | None, sweep: statement.OtherRuns | None = None
+) -> None:
+    """Brings the totals that are given up to date, in the release and in every kept model."""
+    whole = Plan.from_json(contents.Release(folder.release).statement())
+    for place in (folder.release, *filter(contents.Release.is_whole, folder.all_kept())):
+        release, changes = contents.Release(place), dict[str, Any]()
+        plan = Plan.from_json(stated := release.statement())
+        if sweep:
+            changes["sweep"] = _with_the_rest(sweep, whole, plan)
+        if ledger:
+            changes["ledger"] = spending.around(ledger, statement.run_ids(stated), plan)
+        contents.restate(release, **changes)
+
+
+def _with_the_rest(
+    sweep: statement.OtherRuns | None, whole: Plan, part: Plan
+) -> statement.OtherRuns | None:
+    """A sweep's total counts a run in full, even in the statement of a model from its middle."""
+    rest = accounting.remainder(whole.events, part.events, "the rest of this run")
+    return sweep and dataclasses.replace(sweep, others=(*sweep.others, *rest))
 
 
 def _release(
@@ -182,7 +199,7 @@ def _circumstances(
         has_unknown_ancestor=False,
         sweep=sweep,
         ledger=spending.around(
-            spending.ledger_of(config, begun["id"], begun["ledger"]), given["run_ids"]
+            spending.ledger_of(config, begun["id"], begun["ledger"]), given["run_ids"], plan
         ),
         clipping=config.privacy.clipping if config.privacy.clip_function is None else "custom",
         particulars=given,

@@ -208,7 +208,7 @@ def _enter_afterwards(setup: Setup, begun: RunRecord, home: RunFolder) -> None:
     record: RunRecord = {**begun, "id": run_ids[0]}
     spent = _spending(setup, record, home)
     path = spent.enter(is_spent=True)
-    contents.restate(release, ledger=spending.around(spent.ledger, run_ids))
+    publishing.restate(home, spent.ledger)
     home.keep_record({**record, "ledger": path})
 
 

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from jax_privacy import console, files
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import pooled
+from jax_privacy.privacy.accounting import pooled, remainder
 from jax_privacy.privacy.ledger import Entry, Ledger, Overspent
 from jax_privacy.privacy.plan import PARENT, Plan
 from jax_privacy.privacy.solve import largest_epsilon
@@ -137,16 +137,19 @@ class Spending:
         return planning.solution(config, self.plan.num_examples, prior)
 
 
-def around(ledger: Ledger | None, run_ids: Sequence[str]) -> OtherRuns | None:
-    """What a statement says of the entries beside its own run's and its ancestors'."""
+def around(ledger: Ledger | None, run_ids: Sequence[str], plan: Plan) -> OtherRuns | None:
+    """What a statement says of all in the ledger that its own plan does not include."""
     if ledger is None:
         return None
     entries = ledger.read().entries
     others = [each for each in entries if each.id not in run_ids]
     merges_copies = any(each.merges_copies for each in entries if each.id == run_ids[0])
+    # A model that was kept from the middle of a run, and its children, have only part of an entry.
+    own = [one for each in entries if each.id in run_ids for one in each.events]
+    rest = [*(one for each in others for one in each.events), *remainder(own, plan.events, "")]
     return OtherRuns(
         runs=len(entries),
-        others=tuple(pooled((one for each in others for one in each.events), "the ledger")),
+        others=tuple(pooled(rest, "the ledger")),
         counts_records=any(each.counts_records for each in others),
         has_other_guarantees=any(
             each.has_caveats or (merges_copies and not each.merges_copies) for each in others

@@ -11,9 +11,8 @@ from jax_privacy import files
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.privacy.ledger import Ledger
-from jax_privacy.release import contents, statement
 from jax_privacy.release.statement import OtherRuns
-from jax_privacy.runs import spending
+from jax_privacy.runs import publishing
 from jax_privacy.runs.folder.formats import Result
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.sweeps import budget
@@ -144,16 +143,10 @@ def restate_totals(folder: Path) -> None:
         with contextlib.suppress(UserError):  # Deleted or damaged, which is for `verify` to tell.
             if home.result() is None:
                 continue
-            release, begun = contents.Release(home.release), home.begun()
-            changes: dict[str, Any] = {"sweep": _around(folder, index, name)}
-            if (
-                begun
-                and (path := begun.get("ledger"))
-                and Ledger.at(path).read().holds(begun["id"])
-            ):
-                run_ids = statement.run_ids(release.statement())
-                changes["ledger"] = spending.around(Ledger.at(path), run_ids)
-            contents.restate(release, **changes)
+            begun, ledger = home.begun(), None
+            if begun and (path := begun.get("ledger")):
+                ledger = Ledger.at(path) if Ledger.at(path).read().holds(begun["id"]) else None
+            publishing.restate(home, ledger, _around(folder, index, name))
 
 
 def read(folder: Path) -> SweepResult:

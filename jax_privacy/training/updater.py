@@ -12,7 +12,7 @@ import optax
 
 from jax_privacy.data.records import Batch
 from jax_privacy.models.model import Weights
-from jax_privacy.privacy.clipping import clipped_sum
+from jax_privacy.privacy.clipping import clipped_sum, reshaped
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime.devices import AXIS, Devices, first_copy
@@ -44,7 +44,7 @@ def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch
     losses, gradients = jax.vmap(jax.value_and_grad(loss), (None, 0))(state.weights, batch)
     # 3. The clipping rule may reshape it. Whatever that gives is divided by max(C, its norm).
     if (clip_norm := recipe.plan.clip_norm) is not None:
-        gradients = jax.vmap(lambda each: recipe.clipping_rule(each, clip_norm))(gradients)
+        gradients = jax.vmap(lambda each: reshaped(each, recipe.clipping_rule, clip_norm))(gradients)
     present = batch.shares[:, 0] > 0
     weights = present if batch.weights is None else present * batch.weights
     clipped, norms = clipped_sum(gradients, weights, clip_norm)

@@ -56,3 +56,14 @@ def test_automatic_clipping_is_bu_et_als():
 def test_per_layer_clipping_gives_each_layer_an_equal_share():
     found = summed(np.array([[30, 40, 0, 0.1, 0, 0]]), RULES["per_layer"])
     np.testing.assert_allclose(found, [0.6 / 2**0.5, 0.8 / 2**0.5, 0, 0.2, 0, 0], rtol=1e-5)
+
+
+def test_a_rule_cannot_hide_a_gradient_that_is_not_finite():
+    """Else a NaN that has spread to the other records of a step would go unnoticed."""
+    trainer = toy([[np.nan, 1], [3, 4]])
+    recipe = dataclasses.replace(
+        trainer.updater.recipe, clipping_rule=lambda found, _: jax.tree.map(jnp.nan_to_num, found)
+    )
+    trainer.updater = Updater(recipe, trainer.updater.layout)
+    with trainer:
+        assert trainer.update()["non_finite"] == 1

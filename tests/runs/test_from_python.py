@@ -53,6 +53,32 @@ def test_a_kept_model_states_its_ledgers_total_with_the_whole_run(here, command)
     assert len(Ledger.at(here / "project.ledger").read().entries) == 1
     assert command("verify", "run/models/1").status == 0
 
+    child = own.config({"model.weights": "run/models/1", "privacy.ledger": "project.ledger"})
+    jax_privacy.train(child, "child")
+    total = helpers.read_json(here / "child" / "release" / "privacy.json")["ledger"]["epsilon"]
+    assert total == pytest.approx(Ledger.at("project.ledger").read().spent.epsilon, rel=1e-3)
+
+
+def test_kept_models_follow_their_sweeps_total_and_are_not_one_parent(here, sweep, command):
+    for rates in ([1.0], [1.0, 2.0]):
+        sweep([{"optimizer.learning_rate": x} for x in rates], "--config.training.keep_every=2")
+    run = min(here.glob("sweep/runs/*"), key=lambda x: (x / "result.json").stat().st_mtime)
+    kept, last = (helpers.read_json(run / x / "privacy.json") for x in ("models/2", "release"))
+    assert kept["sweep"]["runs"] == 2
+    assert kept["sweep"]["epsilon"] == pytest.approx(last["sweep"]["epsilon"])
+    assert command("verify", run / "models" / "2").status == 0
+    parents = [{"model.weights": str(run / "models" / step)} for step in "24"]
+    assert "differ in their private parent" in sweep(parents, "--select=loss", "--dry_run").err
+
+
+def test_a_finished_search_or_audit_can_be_entered_in_a_ledger_once(here, sweep, command):
+    entering = ["--config.privacy.ledger=project.ledger"]
+    for flags in ([], entering, entering):
+        assert sweep([{}], "--select=loss", *flags).status == 0
+        assert command("audit", *own.flags(), "--count=20", "--workdir=a", *flags).status == 0
+    assert [x.kind for x in Ledger.at("project.ledger").read().entries] == ["search", "audit"]
+    assert helpers.read_json(here / "sweep" / "release" / "privacy.json")["ledger"]["runs"] == 1
+
 
 @pytest.mark.parametrize(
     ("changes", "words"),

@@ -154,6 +154,9 @@ class RunFolder:
     def kept(self, step: int) -> Path:
         return self.path / "models" / str(step)
 
+    def all_kept(self) -> list[Path]:
+        return sorted(self.path.glob("models/*"))
+
     def write_report(self, html: str) -> None:
         files.write_atomically(self.path / "report.html", html)
 

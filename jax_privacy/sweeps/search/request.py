@@ -87,7 +87,9 @@ class Request:
         for setup in map(self.setup, range(len(self.experiment.rows))):
             self._require_scores(setup)
             setup.require_sound_parent()
-            if setup.lineage.run_ids != first.lineage.run_ids:
+            its, firsts = setup.lineage, first.lineage
+            # The models that one run kept share its id, but have spent different amounts.
+            if (its.run_ids, its.events) != (firsts.run_ids, firsts.events):
                 raise UserError("The rows differ in their private parent, which must be one.")
             found.append(
                 {

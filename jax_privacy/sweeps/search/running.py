@@ -10,7 +10,7 @@ from jax_privacy.config import identity
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.privacy.plan import Plan, PlanJson
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.runs import spending
+from jax_privacy.runs import publishing, spending
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.folder.formats import Result
 from jax_privacy.runs.folder.run_folder import RunFolder, claim
@@ -66,6 +66,9 @@ def run(request: Request, folder: Path, slurm: execution.Slurm) -> Result:
         record = _resumed(request, folder) if is_search(folder) else None
         if result := RunFolder(folder).result():
             console.say(f"The search in {folder} is already finished.")
+            if record and request.config.privacy.ledger and not record["ledger"]:
+                _, spent = _enter(request, folder, record, is_spent=True)
+                publishing.restate(RunFolder(folder), spent.ledger)
             return result
         record, spent = _enter(request, folder, record)
         design = _design(record)
@@ -105,7 +108,7 @@ def _resumed(request: Request, folder: Path) -> Record:
 
 
 def _enter(
-    request: Request, folder: Path, record: Record | None
+    request: Request, folder: Path, record: Record | None, is_spent: bool = False
 ) -> tuple[Record, spending.Spending]:
     if record is None:
         rows, seed = request.check(), request.config.privacy.seed
@@ -123,7 +126,7 @@ def _enter(
         )
     spent = _spending(request, _design(record), folder, record["id"], record["ledger"])
     keep = functools.partial(files.write_json, folder / "private" / _RECORD, version=_VERSION)
-    record["ledger"] = spent.enter(functools.partial(keep, record))
+    record["ledger"] = spent.enter(functools.partial(keep, record), is_spent)
     keep(record)
     return record, spent
 

@@ -67,7 +67,7 @@ def publish(
         folder,
         plan,
         search=statement.Search(metric=request.metric, candidates=len(design.plans)),
-        ledger=spending.around(spent.ledger, given["run_ids"]),
+        ledger=spending.around(spent.ledger, given["run_ids"], plan),
         particulars=given,
     )
     release = contents.Release(folder.release)
