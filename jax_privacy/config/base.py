@@ -125,6 +125,7 @@ def base_config() -> ConfigDict:
                     "weights": "",
                     "new_head": False,
                     "trainable": "all",
+                    "lora_rank": 0,
                 }
             ),
             "privacy": _Section(
@@ -154,6 +155,7 @@ def base_config() -> ConfigDict:
                     "cap_batch_size": False,
                     "steps": 1000,
                     "epochs": 0.0,
+                    "head_steps": 0,
                     "batch_schedule": "",
                     "per_device_batch_size": 0,
                     "views_per_chunk": 0,
@@ -173,6 +175,7 @@ def base_config() -> ConfigDict:
                 {
                     "name": "sgd",
                     "learning_rate": 2.0,
+                    "head_learning_rate": 0.0,
                     "max_noise_step": 0.0,
                     "momentum": 0.0,
                     "nesterov": False,

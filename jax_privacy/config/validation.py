@@ -134,6 +134,9 @@ _RULES: dict[str, Rule] = {
         lambda text: batch_schedule(text) is not None,
         "up to 32 updates in rising order, each with its multiple of B, such as 2000:8,4000:16",
     ),
+    "training.head_steps": _between(0, 10**8),
+    "model.lora_rank": _NOT_NEGATIVE,
+    "optimizer.head_learning_rate": _NOT_NEGATIVE,
     "training.keep_every": _NOT_NEGATIVE,
     "training.per_device_batch_size": _NOT_NEGATIVE,
     "training.views_per_chunk": _NOT_NEGATIVE,
@@ -232,6 +235,14 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
         (
             privacy.total_epsilon is not None and not privacy.ledger,
             "privacy.total_epsilon is a ledger's limit, so name its file in privacy.ledger.",
+        ),
+        (
+            bool(config.model.lora_rank) and not config.model.weights,
+            "model.lora_rank adapts pretrained weights, so name them in model.weights.",
+        ),
+        (
+            bool(config.optimizer.head_learning_rate) and not config.training.head_steps,
+            "optimizer.head_learning_rate is for training.head_steps updates. Set that too.",
         ),
         (
             bool(config.augment.mixup) and config.augment.multiplicity < 2,

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -20,7 +21,7 @@ IMAGENET_STATISTICS: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclasses.dataclass(frozen=True)
 class Architecture(abc.ABC):
-    """Each field is the `model` setting of the same name."""
+    """Each field is the `model` setting of the same name, or comes with published weights."""
 
     name: ClassVar[str]
     takes_vectors: ClassVar[bool] = False
@@ -99,3 +100,10 @@ class BuiltIn(Architecture):
     def converted(self, tensors: Arrays) -> Arrays:
         """Published weights, under our names and in our layout."""
         return tensors
+
+
+def renamed(tensors: Arrays, patterns: Mapping[str, str]) -> Arrays:
+    """With each regular expression replaced, in turn, in every name."""
+    for pattern, replacement in patterns.items():
+        tensors = {re.sub(pattern, replacement, name): x for name, x in tensors.items()}
+    return tensors

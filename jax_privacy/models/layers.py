@@ -45,9 +45,10 @@ def standardised_conv(
     size: int,
     stride: int = 1,
     standardise: bool = True,
+    groups: int = 1,
 ) -> jax.Array:
     """A SAME convolution whose filters each have mean 0 and length `gain`."""
-    shape = (size, size, x.shape[-1], channels)
+    shape = (size, size, x.shape[-1] // groups, channels)
     fan_in = math.prod(shape[:-1])
     with scope(name):
         w = hk.get_parameter("w", shape, init=init.normal(fan_in**-0.5))
@@ -55,7 +56,17 @@ def standardised_conv(
         if standardise:
             gain = hk.get_parameter("gain", [channels], init=init.ONES)
             w = mode.backend.standardise(w, gain)
-    return add(mode.backend.convolve(x, w, stride, "SAME"), bias)
+    if groups == 1:
+        return add(mode.backend.convolve(x, w, stride, "SAME"), bias)
+    pairs = zip(_pieces(x, groups), _pieces(w, groups), strict=True)
+    return add(
+        jnp.concatenate([mode.backend.convolve(*each, stride, "SAME") for each in pairs], -1), bias
+    )
+
+
+def _pieces(x: jax.Array, count: int) -> list[jax.Array]:
+    size = x.shape[-1] // count
+    return [x[..., start : start + size] for start in range(0, x.shape[-1], size)]
 
 
 def conv(
@@ -108,11 +119,11 @@ def affine(x: jax.Array, scale: jax.Array, bias: jax.Array) -> jax.Array:
     return add(multiply(x, scale), bias)
 
 
-def standardise_last_axis(x: jax.Array) -> jax.Array:
+def standardise_last_axis(x: jax.Array, epsilon: float = 1e-6) -> jax.Array:
     wide = x.astype(jnp.float32)
     centred = wide - wide.mean(axis=-1, keepdims=True)
     variance = (centred * centred).mean(axis=-1, keepdims=True)
-    return (centred * jax.lax.rsqrt(variance + 1e-6)).astype(x.dtype)
+    return (centred * jax.lax.rsqrt(variance + epsilon)).astype(x.dtype)
 
 
 def fine_tuning_head(

@@ -84,7 +84,10 @@ class Model:
                 hk.get_parameter(name, (count,), init=ZEROS)
             return self._network(images, mode)
 
-        return Model(network, self.input_shape, self._is_foreign)
+        return self.wrapped(lambda _: network)
+
+    def wrapped(self, wrap: Callable[[Network], Network]) -> "Model":
+        return Model(wrap(self._network), self.input_shape, self._is_foreign)
 
     def initial_weights(self, seed: int) -> dict[str, np.ndarray]:
         initializers = self._survey.initializers

@@ -1,5 +1,6 @@
 """Other people's weights: from Hugging Face, a local folder, or De et al.'s checkpoints."""
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -10,12 +11,13 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from jax_privacy import safe_pickle
+from jax_privacy import console, safe_pickle
 from jax_privacy.errors import UserError
 from jax_privacy.models.architecture import Architecture, BuiltIn, Statistics
 from jax_privacy.models.registry import NETWORKS
 
 _HUB_FILES = ("config.json", "model.safetensors")
+_PREPROCESSOR = "preprocessor_config.json"
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA", "checkpoint", "manifest.ocdbt")
 _KINDS = (
     "a Hugging Face name such as timm/resnet18.a1_in1k, a folder with config.json and "
@@ -36,6 +38,8 @@ class Pretrained:
     # One of our own, whose architecture is complete. Other sources say nothing of a head's
     # settings.
     is_release: bool = False
+    # The side of the images that it was made for, if its files say.
+    image_size: int | None = None
 
 
 def load(name_or_path: str) -> Pretrained:
@@ -64,11 +68,15 @@ def load(name_or_path: str) -> Pretrained:
 
 
 def _download(name: str) -> Path:
-    import huggingface_hub
+    import huggingface_hub.errors
 
     try:
         config = Path(huggingface_hub.hf_hub_download(name, _HUB_FILES[0]))
-        _architecture_in(json.loads(config.read_bytes()), name)
+        stated = json.loads(config.read_bytes())
+        _architecture_in(stated, name)
+        if "model_type" in stated:  # timm keeps its preprocessing in config.json.
+            with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
+                huggingface_hub.hf_hub_download(name, _PREPROCESSOR, revision=config.parent.name)
         return Path(huggingface_hub.hf_hub_download(name, _HUB_FILES[1])).parent
     except UserError:
         raise
@@ -84,18 +92,52 @@ def _architecture_in(config: dict[str, Any], source: str) -> BuiltIn:
     for kind in NETWORKS.values():
         if found := kind.from_hub_config(config):
             return found
-    known = ", and ".join(kind.hub_models for kind in NETWORKS.values() if kind.hub_models)
+    known = "; ".join(kind.hub_models for kind in NETWORKS.values() if kind.hub_models)
     name = config.get("architecture") or config.get("model_type")
-    raise UserError(f"{source} is a {name} that we cannot run. The backbones are {known}.")
+    raise UserError(f"{source} is a {name} that we cannot run. The backbones are: {known}.")
 
 
 def _from_hub_layout(folder: Path, source: str) -> Pretrained:
     config = json.loads((folder / _HUB_FILES[0]).read_bytes())
     architecture = _architecture_in(config, source)
     weights = architecture.converted(safetensors.numpy.load_file(folder / _HUB_FILES[1]))
-    stated = config.get("pretrained_cfg", {})
-    statistics = (tuple(stated["mean"]), tuple(stated["std"])) if "mean" in stated else None
-    return Pretrained(source, architecture, weights, statistics or architecture.statistics)
+    statistics, size = _inputs(config, folder, source)
+    statistics = statistics or architecture.statistics
+    return Pretrained(
+        source, architecture, weights, statistics, classes=_classes(config), image_size=size
+    )
+
+
+def _inputs(
+    config: dict[str, Any], folder: Path, source: str
+) -> tuple[Statistics | None, int | None]:
+    """The normalisation and the size that a model's own files give."""
+    if "model_type" not in config:
+        stated = config.get("pretrained_cfg", {})
+        statistics = (tuple(stated["mean"]), tuple(stated["std"])) if "mean" in stated else None
+        return statistics, stated.get("input_size", [None])[-1]
+    if not (folder / _PREPROCESSOR).exists():
+        console.warn(f"{source} has no {_PREPROCESSOR}, so the usual normalisation is assumed.")
+        return None, None
+    stated = json.loads((folder / _PREPROCESSOR).read_bytes())
+    size = stated.get("crop_size") or stated.get("size")
+    size = size.get("height", size.get("shortest_edge")) if isinstance(size, dict) else size
+    mean, std = stated.get("image_mean"), stated.get("image_std")
+    if not stated.get("do_normalize", True):
+        mean, std = 0.0, 1.0
+    if mean is None or std is None:
+        return None, size
+    # Ours are for pixels in [0, 1].
+    white = 255 * (stated.get("rescale_factor", 1 / 255) if stated.get("do_rescale", True) else 1)
+    mean, std = (tuple((np.ravel(each) / round(white, 9)).tolist()) for each in (mean, std))
+    return (mean, std), size
+
+
+def _classes(config: dict[str, Any]) -> tuple[str, ...] | None:
+    by_number = config.get("id2label") or dict(enumerate(config.get("label_names", ())))
+    names = tuple(str(by_number[number]) for number in sorted(by_number, key=int))
+    # transformers makes up LABEL_0, LABEL_1, … for classes that were never named.
+    return None if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
 
 
 def _read_tree(path: Path) -> Any:

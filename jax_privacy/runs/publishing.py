@@ -115,7 +115,7 @@ def _release(
         raise RunError("The updates taken are not those of the plan, so nothing is released.")
     return contents.write(
         place,
-        setup.pipeline.fixed_weights | devices.first_copy(state.released),
+        setup.pipeline.for_release(devices.first_copy(state.released)),
         blueprint.as_json(),
         readme.text(blueprint),
         statement.facts(plan, circumstances),

@@ -44,6 +44,12 @@ class Recipe:
     trainable: frozenset[str]
     record: Batch
     clipping_rule: clipping.Rule = clipping.flat
+    # For this many updates, only the head is trained.
+    head_steps: int = 0
+
+    @property
+    def head(self) -> frozenset[str]:
+        return self.trainable & {*self.objective.model.head_names}
 
     @functools.cached_property
     def views_per_record(self) -> int:

@@ -44,7 +44,9 @@ def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch
     losses, gradients = jax.vmap(jax.value_and_grad(loss), (None, 0))(state.weights, batch)
     # 3. The clipping rule may reshape it. Whatever that gives is divided by max(C, its norm).
     if (clip_norm := recipe.plan.clip_norm) is not None:
-        gradients = jax.vmap(lambda each: reshaped(each, recipe.clipping_rule, clip_norm))(gradients)
+        gradients = jax.vmap(lambda each: reshaped(each, recipe.clipping_rule, clip_norm))(
+            gradients
+        )
     present = batch.shares[:, 0] > 0
     weights = present if batch.weights is None else present * batch.weights
     clipped, norms = clipped_sum(gradients, weights, clip_norm)
@@ -58,8 +60,9 @@ def apply(recipe: Recipe, state: State, total: Total, noise: jax.Array) -> State
     batch_size = _batch_size(recipe.plan, state.step)
     gradient = {name: (summed[name] + noises[name]) / batch_size for name in summed}
     # 6. Optax applies the result, and the average moves once.
-    change, optimizer = recipe.optimizer.update(gradient, state.optimizer, state.weights)
-    weights: Any = optax.apply_updates(state.weights, change)
+    moving = functools.partial(_of_those_that_move, recipe, state.step)
+    change, optimizer = recipe.optimizer.update(moving(gradient), state.optimizer, state.weights)
+    weights: Any = optax.apply_updates(state.weights, moving(change))
     # Early on the average follows faster, so that it soon forgets the starting weights.
     done = state.step.astype(jnp.float32)
     pull = jnp.maximum(1 - recipe.ema_decay, 9 / (10 + done))
@@ -113,10 +116,12 @@ class Updater:
     def step(self) -> Any:
         recipe, layout = self.recipe, self.layout
 
+        add = functools.partial(_head_first if recipe.head_steps else accumulate, recipe, layout)
+
         def call(total: Total, state: State, batches: Batch) -> tuple[Total, jax.Array]:
             def one_step(index: Any, total: Total) -> Total:
                 batch = jax.tree.map(lambda x: x[index], batches)
-                return accumulate(recipe, layout, total, state, batch)
+                return add(total, state, batch)
 
             # Padding comes last, so a step that starts with it can be left out.
             filled = jnp.sum(batches.shares[:, 0, 0] > 0)
@@ -150,6 +155,31 @@ class Updater:
         noise = jax.ShapeDtypeStruct((self.recipe.trainable_size,), jnp.float32)
         shapes = self.recipe.state_shapes, self._total_shapes, noise
         return self.devices.compile(call, *shapes, donate=(0,))
+
+
+def _head_first(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Any:
+    """`accumulate`, for which all but the head is frozen in the first `head_steps` updates."""
+
+    def head_alone(total: Total) -> Total:
+        part = Total({name: total.gradient[name] for name in recipe.head}, total.tallies)
+        head = {name: state.weights[name] for name in recipe.head}
+        part = accumulate(
+            recipe, layout, part, state._replace(weights=head, frozen=state.last), batch
+        )
+        return Total(total.gradient | part.gradient, part.tallies)
+
+    def everything(total: Total) -> Total:
+        return accumulate(recipe, layout, total, state, batch)
+
+    return jax.lax.cond(state.step < recipe.head_steps, head_alone, everything, total)
+
+
+def _of_those_that_move(recipe: Recipe, step: jax.Array, values: Any) -> Any:
+    """While only the head is trained, neither noise nor weight decay reaches the rest."""
+    if not recipe.head_steps:
+        return values
+    waits = step < recipe.head_steps
+    return {k: x if k in recipe.head else jnp.where(waits, 0, x) for k, x in values.items()}
 
 
 def _batch_size(plan: Plan, step: jax.Array) -> Any:

@@ -12,27 +12,30 @@ from jax_privacy.models import pretrained
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.runtime.devices import compiler_options
+from tests.backbones import save_nfnet
 
-IMAGES = np.random.RandomState(0).standard_normal((1, 112, 112, 3)).astype(np.float32)
+FIGURES = json.loads(Path(__file__).with_name("backbone_figures.json").read_text())
+RANDOM_NFNET = "dm_nfnet_f0, on save_nfnet's random weights"
 
 
-def features(name, conv):
-    given = pretrained.load(name)
-    shape = IMAGES.shape[1:]
-    weights = given.architecture.adapted(given.weights, shape)
-    apply = Model(given.architecture.features, shape).apply
-    run = jax.jit(apply, static_argnums=2, compiler_options=compiler_options(BACKENDS[conv], 1))
-    return np.asarray(run(weights, IMAGES, Mode(backend=BACKENDS[conv])))[0]
+def features(name, side):
+    images = np.random.RandomState(0).standard_normal((1, side, side, 3)).astype(np.float32)
+    given, backend = pretrained.load(name), BACKENDS["winograd"]
+    weights = given.architecture.adapted(given.weights, images.shape[1:])
+    model = Model(given.architecture.features, images.shape[1:])
+    # What is left over is a head at most.
+    assert len(weights.keys() - model.shapes.keys()) in (0, 2)
+    run = jax.jit(model.apply, static_argnums=2, compiler_options=compiler_options(backend, 1))
+    return np.asarray(run(weights, images, Mode(backend=backend)))[0]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "facebook/dinov2-small"]
-)
-def test_features_match(name):
-    figures = json.loads(Path(__file__).with_name("backbone_figures.json").read_text())[name]
+@pytest.mark.parametrize("name", FIGURES)
+def test_features_match(name, tmp_path):
+    figures = FIGURES[name]
+    source = str(save_nfnet(tmp_path / "nfnet")) if name == RANDOM_NFNET else name
     try:
-        found = features(name, "winograd")
+        found = features(source, figures.get("side", 112))
     except UserError as error:
         if "cannot be fetched" not in str(error):
             raise

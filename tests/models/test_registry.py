@@ -11,7 +11,12 @@ from jax_privacy.models.model import Model
 
 SETTINGS = {**base_config().model.to_dict(), "depth": 10, "width": 1}
 # Where the settings above make no network.
-OWN_SETTINGS = {"resnet": {"depth": 18}, "dinov2": {"depth": 1, "width": 64}}
+OWN_SETTINGS = {
+    "resnet": {"depth": 18},
+    "dinov2": {"depth": 1, "width": 64},
+    "vit": {"depth": 1, "width": 64, "patch_size": 7},
+    "nfnet": {"depth": 1, "width": 16},
+}
 OTHER_VALUES = {"classifier": "cnn", "feature_statistics": "mean", "normalise_features": True}
 SHAPE = (28, 28, 3)
 
@@ -24,7 +29,7 @@ def architecture(request):
 
 def test_it_is_stored_and_read_back_as_settings_of_the_config(architecture):
     stored = json.loads(json.dumps(architecture.as_json()))
-    assert stored.keys() <= SETTINGS.keys()
+    assert architecture.hub_models or stored.keys() <= SETTINGS.keys()
     assert registry.from_settings(stored) == architecture
 
 

@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jax_privacy
-from jax_privacy import UserError
 from jax_privacy.privacy import statistics
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
@@ -77,12 +76,15 @@ def test_statistics_are_paid_for_released_and_never_trained(kind, sums, tmp_path
     )
 
 
-def test_statistics_need_the_cache(tmp_path):
-    config = tiny_config(
-        {**SCATTERING, "model.feature_statistics": "mean", "augment.crop_padding": 1}
-    )
-    with pytest.raises(UserError, match="needs cached features"):
-        jax_privacy.train(config, tmp_path)
+@pytest.mark.slow
+def test_with_random_crops_the_statistics_are_those_of_the_whole_images(tmp_path):
+    changes = {**SCATTERING, "model.feature_statistics": "mean", "privacy.seed": 0}
+    for padding in (0, 1):
+        config = tiny_config({**changes, "augment.crop_padding": padding})
+        assert len(jax_privacy.train(config, tmp_path / str(padding))["other_mechanisms"]) == 1
+    whole, cropped = (helpers.weights(tmp_path / x)["scattering/statistics/mean"] for x in "01")
+    assert whole.any()
+    assert (whole == cropped).all()
 
 
 def test_a_private_mean_is_bounded_noisy_and_within_the_plan():

@@ -102,7 +102,11 @@ def transformation(config: ConfigDict, plan: Plan) -> optax.GradientTransformati
     if settings.transform is not None:
         return settings.transform
     peak = planning.learning_rate(config, plan)
-    rate = optimizer.schedule(settings.schedule, peak, plan.steps, settings.warmup_steps)
+    first = config.training.head_steps
+    rate = optimizer.schedule(settings.schedule, peak, plan.steps - first, settings.warmup_steps)
+    if first:
+        for_the_head = optax.constant_schedule(settings.head_learning_rate or peak)
+        rate = optax.join_schedules([for_the_head, rate], [first])
     return optimizer.optimizer(
         settings.name, rate, settings.momentum, settings.nesterov, settings.weight_decay
     )

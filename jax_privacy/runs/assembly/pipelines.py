@@ -11,6 +11,7 @@ from jax_privacy.data.augment import Augmentation
 from jax_privacy.data.records import Batch
 from jax_privacy.data.split import Split
 from jax_privacy.models.architecture import Arrays, BuiltIn
+from jax_privacy.models.lora import Lora
 from jax_privacy.models.model import Model
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.training.features import CachedViews, FeatureCache
@@ -24,11 +25,11 @@ class EndToEnd:
 
     model: Model
     views: Augmentation
+    lora: Lora | None = None
 
-    @property
-    def fixed_weights(self) -> Arrays:
-        """The weights that a release needs beside `model`'s."""
-        return {}
+    def for_release(self, weights: Arrays) -> Arrays:
+        """The whole network's weights, from `model`'s."""
+        return self.lora.merged(weights) if self.lora else weights
 
     def record(self, images: Batch) -> Batch:
         """The shapes of a record as `model` is given it, from those of its images."""
@@ -68,9 +69,8 @@ class HeadOnFeatures:
         )
         return cls(head, CachedViews(views.multiplicity if views.flip else 1, views.flip), cache)
 
-    @property
-    def fixed_weights(self) -> Arrays:
-        return self.cache.weights
+    def for_release(self, weights: Arrays) -> Arrays:
+        return self.cache.weights | weights
 
     def record(self, images: Batch) -> Batch:
         shape = (images.inputs.shape[0], 1 + self.views.flip, *self.model.input_shape)

@@ -13,12 +13,14 @@ from ml_collections import ConfigDict
 
 from jax_privacy import console, files, tasks
 from jax_privacy.data import dataset
+from jax_privacy.data.augment import Augmentation
 from jax_privacy.data.dataset import Dataset, Loader
 from jax_privacy.data.records import Records
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models.architecture import Arrays, BuiltIn
+from jax_privacy.models.lora import Lora
 from jax_privacy.models.model import Model
 from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.privacy.plan import Plan
@@ -104,17 +106,16 @@ class Setup:
         blueprint, model = self.blueprint, self.model
         views = from_config.augmentation(self.config, blueprint.preprocessing)
         self._require_known_statistics()
-        # Several hosts may share no disk for the features.
-        folder = self.features_folder if jax.process_count() == 1 else None
-        if Hooks(self.config).transforms:  # They work on images, which then change at each update.
-            folder = None
-        if folder and pipelines.features_are_fixed(blueprint, views, self._trainable, model):
-            return pipelines.HeadOnFeatures.of(blueprint, views, self._whole_start(), folder)
-        if self.takes_statistics:
+        if self.takes_statistics and not self._cache_folder:
             raise UserError(
-                "model.feature_statistics needs cached features: one host, a fixed backbone, no "
-                "data.loaded_size, and no augmentation but flips. Change those, or set it to none."
+                "model.feature_statistics needs cached features, and so one host. Set it to none."
             )
+        if self._lora:
+            return pipelines.EndToEnd(self._adapted, views, self._lora)
+        is_fixed = pipelines.features_are_fixed(blueprint, views, self._chosen, model)
+        # Hooks work on images, which then change at each update.
+        if self._cache_folder and is_fixed and not Hooks(self.config).transforms:
+            return self._on_features(views)
         return pipelines.EndToEnd(model, views)
 
     @functools.cached_property
@@ -133,7 +134,7 @@ class Setup:
     def without_statistics(self) -> None:
         """For a run from when model.feature_statistics was ignored for pretrained weights."""
         self.takes_statistics = False
-        for name in ("blueprint", "model", "_trainable"):
+        for name in ("blueprint", "model", "_adapted", "_chosen"):
             vars(self).pop(name, None)
 
     def records(self, class_weights: np.ndarray | None = None) -> Records:
@@ -199,7 +200,7 @@ class Setup:
         config = self.config
         hooks = (config.task.loss, config.augment.function, config.privacy.clip_function)
         if any(each is not None for each in (transform, *hooks)):
-            shapes = {name: self.model.shapes[name] for name in self._trainable}
+            shapes = {name: self._adapted.shapes[name] for name in self._trainable}
             slots = self._image_records.slots
             found |= code_fingerprints.hooks(Hooks(config), self.model, shapes, slots)
             if transform is not None:
@@ -238,7 +239,21 @@ class Setup:
             self._trainable,
             record,
             hooks.clipping_rule,
+            training.head_steps,
         )
+        if training.head_steps and not found.head:
+            raise UserError("training.head_steps is set, but model.trainable leaves the head out.")
+        given, size = self.pretrained, self.blueprint.preprocessing.size
+        if (
+            given
+            and given.image_size
+            and not self.config.data.image_size
+            and min(size) != given.image_size
+        ):
+            console.warn(
+                f"{given.source} was made for images of {given.image_size} pixels, and these have "
+                f"{min(size)}. To scale them, set data.image_size={given.image_size}."
+            )
         if plan.bands > 1:
             needed = noise_supply.bytes_kept(plan, found.trainable_size)
             if needed > psutil.virtual_memory().available:
@@ -253,8 +268,26 @@ class Setup:
         weights = self._whole_start()
         if self.takes_statistics:
             kind = self.config.model.feature_statistics
-            weights |= feature_statistics.measure(kind, self.records(), plan, secret)
+            features = self.train_split
+            if not self.pipeline.caches_features:  # They will change, so these are as they start.
+                views = Augmentation(self.blueprint.preprocessing, 1, 0, False)
+                features = self._on_features(views).for_training(self.data.train)
+            records = Records(features, self.config.data.images_per_group)
+            weights |= feature_statistics.measure(kind, records, plan, secret)
+        if self._lora:
+            weights |= self._lora.initial_weights(self.config.seed)
         return {name: weights[name] for name in self.pipeline.model.shapes}
+
+    @property
+    def _cache_folder(self) -> Path | None:
+        """Several hosts may share no disk for the features."""
+        return self.features_folder if jax.process_count() == 1 else None
+
+    def _on_features(self, views: Augmentation) -> pipelines.HeadOnFeatures:
+        assert self._cache_folder
+        return pipelines.HeadOnFeatures.of(
+            self.blueprint, views, self._whole_start(), self._cache_folder
+        )
 
     def _require_known_statistics(self) -> None:
         kind, architecture = self.config.model.feature_statistics, self.blueprint.architecture
@@ -279,7 +312,24 @@ class Setup:
         return Records(self.data.train, self.config.data.images_per_group)
 
     @functools.cached_property
+    def _lora(self) -> Lora | None:
+        rank = self.config.model.lora_rank
+        return Lora.of(self.model, self._chosen, rank) if rank else None
+
+    @functools.cached_property
+    def _adapted(self) -> Model:
+        return self.model.wrapped(self._lora.around) if self._lora else self.model
+
+    @property
     def _trainable(self) -> frozenset[str]:
+        if not self._lora:
+            return self._chosen
+        factors = self._adapted.shapes.keys() - self.model.shapes.keys()
+        return self._chosen & {*self.model.head_names} | factors
+
+    @functools.cached_property
+    def _chosen(self) -> frozenset[str]:
+        """The weights that model.trainable names."""
         names = from_config.trainable_names(self.config.model.trainable, self.model)
         return frozenset(
             name for name in names if not self.blueprint.architecture.is_measured(name)

@@ -55,7 +55,17 @@ def for_model(start: Pretrained, blueprint: Blueprint, model: Model, new_head: b
         weights |= {name: np.zeros(like.shape, np.float32) for name, like in measured.items()}
     head = {name: model.shapes[name].shape for name in model.head_names}
     fits = all(name in weights and weights[name].shape == shape for name, shape in head.items())
-    if new_head or not fits or start.classes not in (None, blueprint.classes):
+    known = start.classes or blueprint.classes
+    if (
+        fits
+        and not start.is_release
+        and known != blueprint.classes
+        and sorted(known) == sorted(blueprint.classes)
+    ):
+        order = [known.index(name) for name in blueprint.classes]
+        weights |= {name: weights[name][..., order] for name in head}
+        known = blueprint.classes
+    if new_head or not fits or known != blueprint.classes:
         # From zero, so that no budget goes on unlearning a random start.
         weights |= {name: np.zeros(shape, np.float32) for name, shape in head.items()}
     require_same_weights(model.shapes, weights, start.source)

@@ -33,4 +33,4 @@ def state(recipe: Recipe) -> State:
             spread = np.prod(values.shape[:-1]) ** -0.5 / 10
             weights[name] = generator.normal(0, spread, values.shape).astype(values.dtype)
     made: State = jax.device_get(recipe.initial_state(weights))
-    return made
+    return made._replace(step=np.int32(recipe.head_steps))  # So that every layer is at work.

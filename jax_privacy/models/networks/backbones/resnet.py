@@ -1,4 +1,4 @@
-"""timm's ResNet-18 and ResNet-50, with each BatchNorm folded into a scale and a bias."""
+"""timm's and transformers' ResNets, with each BatchNorm folded into a scale and a bias."""
 
 import dataclasses
 import functools
@@ -10,11 +10,28 @@ import jax
 import numpy as np
 
 from jax_privacy.models import initializers, layers
-from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, BuiltIn
+from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, BuiltIn, renamed
 from jax_privacy.models.model import Mode
 
-BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+BLOCKS = {
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+}
 _BATCH_NORM_EPSILON = 1e-5
+# transformers counts stages and convolutions from 0, and timm from 1.
+_TIMM_NAMES = {
+    r"^resnet\.": "",
+    r"^classifier\.1": "fc",
+    r"^embedder\.embedder": "layer.0",
+    **{rf"^encoder\.stages\.{n}\.layers": f"layer{n + 1}" for n in range(4)},
+    **{rf"layer\.{n}\.convolution": f"conv{n + 1}" for n in range(3)},
+    **{rf"layer\.{n}\.normalization": f"bn{n + 1}" for n in range(3)},
+    r"shortcut\.convolution": "downsample.0",
+    r"shortcut\.normalization": "downsample.1",
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +39,7 @@ class ResNet(BuiltIn):
     name = "resnet"
     head_settings = ("normalise_features", "feature_statistics")
     statistics_kinds = ("mean", "whiten")
-    hub_models = "timm's resnet18 and resnet50"
+    hub_models = "ResNet-18 to 152, from transformers or timm"
     statistics = IMAGENET_STATISTICS
 
     depth: int
@@ -46,16 +63,21 @@ class ResNet(BuiltIn):
     @classmethod
     def from_hub_config(cls, config: Mapping[str, Any]) -> Self | None:
         depths = [depth for depth in BLOCKS if config.get("architecture") == f"resnet{depth}"]
+        strides_moved = any(config.get(f"downsample_in_{x}") for x in ("first_stage", "bottleneck"))
+        is_usual = config.get("hidden_act", "relu") == "relu" and not strides_moved
+        if config.get("model_type") == "resnet" and is_usual:
+            stated = tuple(config["depths"]), config["layer_type"] == "bottleneck"
+            depths = [depth for depth in BLOCKS if stated == (BLOCKS[depth], depth >= 50)]
         return cls(depths[0]) if depths else None
 
     def converted(self, tensors: Arrays) -> Arrays:
-        return _from_timm(tensors)
+        return _from_timm(renamed(tensors, _TIMM_NAMES))
 
     def _block(self, x: jax.Array, mode: Mode, stage: int, index: int) -> jax.Array:
         name, width = f"layer{stage + 1}_{index}", 64 * 2**stage
         stride = 2 if stage and not index else 1
         convs = [(width, 3, stride), (width, 3, 1)]
-        if self.depth == 50:
+        if self.depth >= 50:
             convs = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
         branch = _conv(x, f"{name}_conv1", mode, *convs[0])
         for number, shape in enumerate(convs[1:], 2):

@@ -1,0 +1,1 @@
+"""Networks that come with published weights, by their Hugging Face names."""
