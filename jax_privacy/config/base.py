@@ -118,6 +118,7 @@ def base_config() -> ConfigDict:
                     "weight_standardisation": True,
                     "classifier": "linear",
                     "fine_scale": False,
+                    "symmetric": False,
                     "feature_statistics": "none",
                     "normalise_features": False,
                     "function": placeholder(object),

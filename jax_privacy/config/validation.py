@@ -17,7 +17,7 @@ Rule = tuple[Callable[[Any], bool], str]
 
 DATA_NAMES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet",
               "places365", "npz", "folder", "csv", "arrays")  # fmt: skip
-MODEL_NAMES = ("wrn", "cnn", "nf_resnet", "scattering", "linear")
+MODEL_NAMES = ("wrn", "cnn", "nf_resnet", "scattering", "linear", "filter_bank")
 CLIPPING_RULES = ("flat", "automatic", "per_layer")
 OPTIMIZERS = ("sgd", "adam", "adamw", "radam", "yogi", "rmsprop", "adagrad", "adadelta")
 SCHEDULES = ("constant", "cosine", "linear", "step")
@@ -235,6 +235,12 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
         (
             privacy.total_epsilon is not None and not privacy.ledger,
             "privacy.total_epsilon is a ledger's limit, so name its file in privacy.ledger.",
+        ),
+        (
+            config.model.name == "filter_bank"
+            and not config.model.weights
+            and config.model.width > 16,
+            "model.width is at most 16 for a filter_bank.",
         ),
         (
             bool(config.model.lora_rank) and not config.model.weights,

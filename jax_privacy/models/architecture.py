@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jax_privacy.errors import UserError
-from jax_privacy.models import layers
+from jax_privacy.models import initializers, layers
 from jax_privacy.models.model import Mode, Network
 
 Arrays = dict[str, np.ndarray]
@@ -47,6 +47,13 @@ class Architecture(abc.ABC):
     def is_measured(self, weight: str) -> bool:
         """Whether that weight is measured privately before training, and so is never trained."""
         return False
+
+    def fixed_weights(self, seed: int, input_shape: tuple[int, ...]) -> Arrays:
+        """Those that are made from the seed alone. They are never trained either."""
+        return {}
+
+    def is_trainable(self, weight: str) -> bool:
+        return not self.is_measured(weight)
 
     def as_json(self) -> dict[str, Any]:
         return {"name": self.name, **{name: getattr(self, name) for name in self.settings()}}
@@ -100,6 +107,28 @@ class BuiltIn(Architecture):
     def converted(self, tensors: Arrays) -> Arrays:
         """Published weights, under our names and in our layout."""
         return tensors
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class WithLinearHead(BuiltIn):
+    """Its head is one dense layer, before which the features may be centred and whitened."""
+
+    head_settings = ("normalise_features", "feature_statistics")
+    statistics_kinds = ("mean", "whiten")
+    head_name: ClassVar[str]
+
+    normalise_features: bool = False
+    feature_statistics: str = "none"
+
+    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
+        return self.dense(self.prepared(features), mode, classes)
+
+    def prepared(self, features: jax.Array) -> jax.Array:
+        return layers.prepared_features(features, self.normalise_features, self.feature_statistics)
+
+    def dense(self, prepared: jax.Array, mode: Mode, classes: int) -> jax.Array:
+        flat = prepared.reshape(len(prepared), -1)
+        return layers.dense(flat, self.head_name, mode, classes, initializers.ZEROS)
 
 
 def renamed(tensors: Arrays, patterns: Mapping[str, str]) -> Arrays:

@@ -126,22 +126,25 @@ def standardise_last_axis(x: jax.Array, epsilon: float = 1e-6) -> jax.Array:
     return (centred * jax.lax.rsqrt(variance + epsilon)).astype(x.dtype)
 
 
-def fine_tuning_head(
-    features: jax.Array, name: str, mode: Mode, classes: int, normalise: bool, statistics: str
-) -> jax.Array:
-    """Normalised to mean 0 and length 1, any backbone's features suit the same learning rate."""
-    size = features.shape[-1]
+def prepared_features(features: jax.Array, normalise: bool, statistics: str) -> jax.Array:
+    """Normalised to mean 0 and length 1, any backbone's features suit the same learning rate.
+
+    They are vectors, or (images, places, channels), whose places share one whitening.
+    """
+    flat, channels = features.reshape(len(features), -1), features.shape[-1]
+    size = flat.shape[1]
     if statistics != "none":
         # What is left after centring is small, so it needs float32.
-        x = _unit(standardise_last_axis(features.astype(jnp.float32)))
+        x = _unit(standardise_last_axis(flat.astype(jnp.float32)))
         with scope(f"head{MEASURED}"):
             x = _unit(x - hk.get_parameter("mean", (size,), init=init.ZEROS)[None])
             if statistics == "whiten":
-                x = _unit(x @ hk.get_parameter("whitening", (size, size), init=init.IDENTITY))
-        features = (_FEATURE_LENGTH * x).astype(features.dtype)
+                whitening = hk.get_parameter("whitening", (channels, channels), init=init.IDENTITY)
+                x = _unit((x.reshape(-1, channels) @ whitening).reshape(x.shape))
+        flat = (_FEATURE_LENGTH * x).astype(features.dtype)
     elif normalise:
-        features = standardise_last_axis(features) * size**-0.5
-    return dense(features, name, mode, classes, init.ZEROS)
+        flat = standardise_last_axis(flat) * size**-0.5
+    return flat.reshape(features.shape)
 
 
 def _unit(x: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ from jax_privacy.models.networks.backbones.resnet import ResNet
 from jax_privacy.models.networks.backbones.transformers import DinoV2, ViT
 from jax_privacy.models.networks.cnn import TanhCNN
 from jax_privacy.models.networks.custom import Custom
+from jax_privacy.models.networks.filter_bank import FilterBank
 from jax_privacy.models.networks.linear import Linear
 from jax_privacy.models.networks.nf_resnet import NFResNet
 from jax_privacy.models.networks.scattering_nets import ScatteringNet
@@ -16,7 +17,18 @@ from jax_privacy.models.networks.wide_resnet import WideResNet
 
 NETWORKS: dict[str, type[BuiltIn]] = {
     kind.name: kind
-    for kind in (WideResNet, TanhCNN, NFResNet, ScatteringNet, ResNet, DinoV2, ViT, NFNet, Linear)
+    for kind in (
+        WideResNet,
+        TanhCNN,
+        NFResNet,
+        ScatteringNet,
+        ResNet,
+        DinoV2,
+        ViT,
+        NFNet,
+        Linear,
+        FilterBank,
+    )
 }
 
 

@@ -65,12 +65,34 @@ def clipped_sum(
     )
     rows = [gradient.reshape(len(present), -1) for gradient in gradients.values()]
     norms = jnp.sqrt(sum(jnp.sum(each * each, axis=1) for each in rows))
+    scales = _scales(norms, present, clip_norm)
+    return {name: _weighted_sum(scales, each) for name, each in gradients.items()}, norms
+
+
+def clipped_outer_sum(
+    inputs: jax.Array, errors: jax.Array, present: jax.Array, clip_norm: float | None
+) -> tuple[tuple[jax.Array, jax.Array], jax.Array]:
+    """`clipped_sum` for a dense layer's matrix and bias, with gradients input ⊗ error, and error.
+
+    The norm comes from the very factors that are multiplied, so the bound holds whatever they are.
+    """
+    # A square can underflow to zero while its product with a huge input still counts.
+    squares = jnp.maximum(errors * errors, jnp.finfo(jnp.float32).tiny).sum(axis=1)
+    norms = jnp.sqrt(squares) * jnp.sqrt(jnp.sum(inputs * inputs, axis=1) + 1)
+    scales = _scales(norms, present, clip_norm)[:, None]
+    inputs, errors = jnp.where(scales > 0, inputs, 0), jnp.where(scales > 0, scales * errors, 0)
+    # Fused with either transposition, this product is ten times slower on a CPU.
+    rows, inputs = jax.lax.optimization_barrier((errors.T, inputs))
+    matrix = jax.lax.optimization_barrier(jnp.dot(rows, inputs, precision="highest")).T
+    return (matrix, errors.sum(axis=0)), norms
+
+
+def _scales(norms: jax.Array, present: jax.Array, clip_norm: float | None) -> jax.Array:
     counted = present.astype(bool) & jnp.isfinite(norms)
     scales = jnp.where(counted, 1 if clip_norm is None else 1 / jnp.maximum(clip_norm, norms), 0.0)
     if present.dtype != bool:
         scales *= jnp.where(present > 0, jnp.minimum(present, 1), 0)
-    scales = jax.lax.optimization_barrier(scales)
-    return {name: _weighted_sum(scales, each) for name, each in gradients.items()}, norms
+    return jnp.asarray(jax.lax.optimization_barrier(scales))
 
 
 def _weighted_sum(scales: jax.Array, gradients: jax.Array) -> jax.Array:

@@ -81,6 +81,7 @@ def complete(
     devices.start_for_training(setup.config.training.memory_limit_gb)
     devices.require(setup.config.training.devices)
     folder, setup.private_folder = SharedFolder(home), home.private
+    setup.whitens_once = True
     with folder.claim():
         begun = folder.begun()
         _require_same_run(setup, folder, begun)
@@ -167,6 +168,7 @@ def _train(
     if resumed := history is not None:
         hosts.say(f"Resuming from update {int(start.step):,}.")
 
+    setup.whiten_features(start.frozen)
     history, scorer = history or History(), Scorer(setup.evaluation_split)
     cadence = Cadence(
         training.eval_every,

@@ -5,6 +5,8 @@ import dataclasses
 import hashlib
 import json
 import os
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +19,9 @@ from jax_privacy import console, files
 from jax_privacy.data.augment import Preprocessing, is_mirrored
 from jax_privacy.data.split import Split
 from jax_privacy.errors import RunError, UserError
+from jax_privacy.models.kernels import XLA
 from jax_privacy.models.model import Model, Weights
+from jax_privacy.runtime.devices import Devices
 from jax_privacy.training.evaluation import Evaluator
 
 _CACHE_VERSION = 1
@@ -76,6 +80,28 @@ class FeatureCache:
 
         return dataclasses.replace(split, read=read)
 
+    def transformed(self, features: Split, model: Model, weights: Weights) -> Split:
+        """Each side's features after `model`, in a file with no name that ends with the process."""
+        like = features.read(np.zeros(1, int))
+        sides, shape = like.shape[1], (len(features), *like.shape[1:])
+        example = jax.ShapeDtypeStruct(like.shape[2:], like.dtype)
+        evaluator = Evaluator(
+            model, lambda x: x, example, Devices(jax.local_device_count()), XLA, 64
+        )
+
+        def read(rows: np.ndarray) -> np.ndarray:
+            return np.asarray(features.read(rows // sides)[np.arange(len(rows)), rows % sides])
+
+        found = evaluator.outputs(
+            evaluator.devices.replicate(weights), read, sides * len(features), "Whitening"
+        )
+        with self._needing_room(shape), tempfile.TemporaryFile(dir=self.folder) as file:
+            for _, rows in found:
+                file.write(rows.tobytes())
+            file.flush()
+            stored = np.asarray(np.memmap(file, np.float32, "r", shape=shape))
+        return dataclasses.replace(features, read=stored.__getitem__)
+
     def _side(self, split: Split, mirrored: bool) -> _Stored:
         settings = [self.architecture, self.preprocessing.as_json(), mirrored]
         digest = hashlib.sha256(json.dumps([_CACHE_VERSION, *settings]).encode())
@@ -105,7 +131,7 @@ class FeatureCache:
         shape = (len(split), *self.extractor.output_shape)
         partial = path.with_name(path.name + files.PARTIAL_SUFFIX)
         try:
-            with partial.open("wb") as file:
+            with self._needing_room(shape), partial.open("wb") as file:
                 header = {"descr": "<f4", "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(file, header)
                 for _, features in evaluator.outputs(weights, read, len(split), "Features"):
@@ -113,10 +139,15 @@ class FeatureCache:
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @contextlib.contextmanager
+    def _needing_room(self, shape: tuple[int, ...]) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
             raise RunError(
                 f"Cannot write {4 * np.prod(shape) / 2**30:.1f} GB of features to {self.folder}: "
                 f"{error.strerror}. Free some space, and run the same command again."
             ) from None
-        finally:
-            partial.unlink(missing_ok=True)

@@ -42,6 +42,10 @@ class Objective:
             logits = logits.reshape(-1, logits.shape[-1])[: slots * count]
         else:
             logits = logits_of(flat)
+        return self.of_logits(logits, record)
+
+    def of_logits(self, logits: jax.Array, record: Batch) -> jax.Array:
+        count = len(logits) // len(record.labels)
         targets = self.task.targets(jnp.repeat(record.labels, count, axis=0), logits.shape[-1])
         if self.label_smoothing:
             targets = self.task.smoothed(targets, self.label_smoothing)

@@ -46,6 +46,16 @@ class Recipe:
     clipping_rule: clipping.Rule = clipping.flat
     # For this many updates, only the head is trained.
     head_steps: int = 0
+    # The model is its head's weight matrix and bias, applied to the inputs as they are stored.
+    is_one_dense_layer: bool = False
+
+    @property
+    def has_outer_product_gradients(self) -> bool:
+        """Whether a record's gradient is its one input times the gradient of its logits."""
+        is_plain = self.clipping_rule is clipping.flat and self.objective.precision == "float32"
+        has_one_input = self.record.inputs.shape[:2] == (1, 1)
+        is_whole = self.trainable == self.head and len(self.head) == 2
+        return self.is_one_dense_layer and is_plain and has_one_input and is_whole
 
     @property
     def head(self) -> frozenset[str]:

@@ -12,7 +12,7 @@ import optax
 
 from jax_privacy.data.records import Batch
 from jax_privacy.models.model import Weights
-from jax_privacy.privacy.clipping import clipped_sum, reshaped
+from jax_privacy.privacy.clipping import clipped_outer_sum, clipped_sum, reshaped
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime.devices import AXIS, Devices, first_copy
@@ -116,7 +116,9 @@ class Updater:
     def step(self) -> Any:
         recipe, layout = self.recipe, self.layout
 
-        add = functools.partial(_head_first if recipe.head_steps else accumulate, recipe, layout)
+        way = _head_first if recipe.head_steps else accumulate
+        way = _by_outer_products if recipe.has_outer_product_gradients else way
+        add = functools.partial(way, recipe, layout)
 
         def call(total: Total, state: State, batches: Batch) -> tuple[Total, jax.Array]:
             def one_step(index: Any, total: Total) -> Total:
@@ -155,6 +157,23 @@ class Updater:
         noise = jax.ShapeDtypeStruct((self.recipe.trainable_size,), jnp.float32)
         shapes = self.recipe.state_shapes, self._total_shapes, noise
         return self.devices.compile(call, *shapes, donate=(0,))
+
+
+def _by_outer_products(
+    recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch
+) -> Any:
+    """`accumulate` for a linear head, in two matrix products: no record's gradient is made."""
+    bias, matrix = sorted(recipe.head, key=lambda name: state.weights[name].ndim)
+    inputs = batch.inputs.reshape(len(batch.inputs), -1)
+    logits = inputs @ state.weights[matrix] + state.weights[bias][None]
+    losses, errors = jax.vmap(jax.value_and_grad(recipe.objective.of_logits))(
+        logits[:, None], batch
+    )
+    present = batch.shares[:, 0] > 0
+    weights = present if batch.weights is None else present * batch.weights
+    sums, norms = clipped_outer_sum(inputs, errors[:, 0], weights, recipe.plan.clip_norm)
+    clipped = dict(zip((matrix, bias), sums, strict=True))
+    return jax.tree.map(jnp.add, total, Total(clipped, _tally(recipe, present, losses, norms)))
 
 
 def _head_first(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Any:

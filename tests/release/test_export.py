@@ -23,6 +23,7 @@ VARIANTS = [
     *((name, {}) for name in registry.NETWORKS),
     ("scattering", {"classifier": "cnn", "fine_scale": True, "feature_statistics": "channel"}),
     ("dinov2", {"feature_statistics": "whiten"}),
+    ("filter_bank", {"feature_statistics": "whiten", "symmetric": True}),
 ]
 
 

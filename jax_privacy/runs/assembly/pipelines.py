@@ -10,9 +10,9 @@ import numpy as np
 from jax_privacy.data.augment import Augmentation
 from jax_privacy.data.records import Batch
 from jax_privacy.data.split import Split
-from jax_privacy.models.architecture import Arrays, BuiltIn
+from jax_privacy.models.architecture import Arrays, BuiltIn, WithLinearHead
 from jax_privacy.models.lora import Lora
-from jax_privacy.models.model import Model
+from jax_privacy.models.model import Mode, Model
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.training.features import CachedViews, FeatureCache
 
@@ -51,6 +51,8 @@ class HeadOnFeatures:
     model: Model
     views: CachedViews
     cache: FeatureCache
+    # If set, `model` takes features that have been through it already.
+    whitening: Model | None = None
 
     @classmethod
     def of(
@@ -68,6 +70,23 @@ class HeadOnFeatures:
             architecture.features_as_json(),
         )
         return cls(head, CachedViews(views.multiplicity if views.flip else 1, views.flip), cache)
+
+    def on_whitened(self, blueprint: Blueprint) -> "HeadOnFeatures":
+        """The same head and weights, for features that `whitened` has prepared."""
+        architecture, shape = blueprint.architecture, self.model.input_shape
+        assert isinstance(architecture, WithLinearHead)
+
+        def head(features: jax.Array, mode: Mode) -> jax.Array:
+            architecture.prepared(features)  # Only so that the statistics stay among its weights.
+            return architecture.dense(features, mode, len(blueprint.classes))
+
+        whitening = Model(lambda features, _: architecture.prepared(features), shape)
+        return dataclasses.replace(self, model=Model(head, shape), whitening=whitening)
+
+    def whitened(self, features: Split, weights: Arrays) -> Split:
+        assert self.whitening
+        own = {name: weights[name] for name in self.whitening.shapes}
+        return self.cache.transformed(features, self.whitening, own)
 
     def for_release(self, weights: Arrays) -> Arrays:
         return self.cache.weights | weights

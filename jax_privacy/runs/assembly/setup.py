@@ -56,6 +56,8 @@ class Setup:
     private_folder: Path | None = None
     # A search plans its runs itself, and hands out only the one that it picks.
     plan_from_search: Plan | None = None
+    # Cached features are whitened once, by `whiten_features`, and not in every update.
+    whitens_once: bool = False
 
     @functools.cached_property
     def pretrained(self) -> Pretrained | None:
@@ -115,7 +117,9 @@ class Setup:
         is_fixed = pipelines.features_are_fixed(blueprint, views, self._chosen, model)
         # Hooks work on images, which then change at each update.
         if self._cache_folder and is_fixed and not Hooks(self.config).transforms:
-            return self._on_features(views)
+            found = self._on_features(views)
+            is_whitened = self.takes_statistics and self.config.model.feature_statistics == "whiten"
+            return found.on_whitened(blueprint) if is_whitened and self.whitens_once else found
         return pipelines.EndToEnd(model, views)
 
     @functools.cached_property
@@ -126,6 +130,13 @@ class Setup:
     def evaluation_split(self) -> Split | None:
         images = self.data.evaluation
         return None if images is None else self.pipeline.for_scoring(images)
+
+    def whiten_features(self, weights: Arrays) -> None:
+        """With `whitens_once`, call it as soon as the weights hold the measured statistics."""
+        if isinstance(pipeline := self.pipeline, pipelines.HeadOnFeatures) and pipeline.whitening:
+            self.train_split = pipeline.whitened(self.train_split, weights)
+            if self.evaluation_split is not None:
+                self.evaluation_split = pipeline.whitened(self.evaluation_split, weights)
 
     def keep_copies(self) -> None:
         """For a run that began without merging copies. Call it before any record is made."""
@@ -240,6 +251,8 @@ class Setup:
             record,
             hooks.clipping_rule,
             training.head_steps,
+            is_one_dense_layer=isinstance(pipeline, pipelines.HeadOnFeatures)
+            and bool(pipeline.whitening),
         )
         if training.head_steps and not found.head:
             raise UserError("training.head_steps is set, but model.trainable leaves the head out.")
@@ -303,7 +316,9 @@ class Setup:
 
     def _whole_start(self) -> Arrays:
         if self.pretrained is None:
-            return self.model.initial_weights(self.config.seed)
+            seed, model = self.config.seed, self.model
+            fixed = self.blueprint.architecture.fixed_weights(seed, model.input_shape)
+            return model.initial_weights(seed) | fixed
         new_head = self.config.model.new_head
         return starting_weights.for_model(self.pretrained, self.blueprint, self.model, new_head)
 
@@ -331,6 +346,4 @@ class Setup:
     def _chosen(self) -> frozenset[str]:
         """The weights that model.trainable names."""
         names = from_config.trainable_names(self.config.model.trainable, self.model)
-        return frozenset(
-            name for name in names if not self.blueprint.architecture.is_measured(name)
-        )
+        return frozenset(name for name in names if self.blueprint.architecture.is_trainable(name))

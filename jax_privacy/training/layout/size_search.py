@@ -21,6 +21,8 @@ _STEPS_PER_CALL_ON_CPU = 32
 _PIXELS_PER_CPU_STEP = 16_384
 _GRADIENT_BYTES_PER_CPU_STEP = 48 * 2**20
 _HEAD_BYTES_PER_CPU_STEP = 2**20
+# For a head whose step is two matrix products. Larger blocks are mapped afresh each time they are read.
+_FEATURE_BYTES_PER_CPU_STEP = 8 * 2**20
 _MOST_RECORDS_PER_CPU_STEP = 64
 # More views than this in a step make an accelerator no quicker.
 _MOST_VIEWS_PER_STEP = 2048
@@ -74,11 +76,12 @@ class _Search:
             size = self._least_padded(most, count)
         # XLA's own CPU convolution is many times slower inside a loop.
         loops = devices.on_cpu() and not self.requested.backend.uses_xla_convolution
+        is_a_product = self.recipe.has_outer_product_gradients
         return dataclasses.replace(
             self.requested,
             devices=count,
             per_device_batch_size=size,
-            steps_per_call=_STEPS_PER_CALL_ON_CPU if loops else 1,
+            steps_per_call=_STEPS_PER_CALL_ON_CPU if loops and not is_a_product else 1,
         )
 
     def grow(self) -> None:
@@ -172,6 +175,8 @@ class _Search:
         return int(sizes[np.argmin(steps * (sizes + most / 4))])
 
     def _quickest_on_cpu(self) -> int:
+        if self.recipe.has_outer_product_gradients:
+            return self._capped(_FEATURE_BYTES_PER_CPU_STEP // (4 * self.recipe.record.inputs.size))
         pixels = math.prod(self.recipe.objective.model.input_shape[:-1])
         by_activations = _PIXELS_PER_CPU_STEP // (pixels * self.recipe.views_per_record)
         by_gradients = _GRADIENT_BYTES_PER_CPU_STEP // (4 * self.recipe.trainable_size)

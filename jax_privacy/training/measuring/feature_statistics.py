@@ -14,7 +14,8 @@ from jax_privacy.privacy.statistics import private_mean
 
 # How many noisy means each choice of model.feature_statistics takes.
 SUMS = {"mean": 1, "channel": 2, "whiten": 1}
-_BLOCK = 256
+# A block has at most this many records, and this many values: few enough to stay in a CPU's cache.
+_BLOCK, _BLOCK_VALUES = 256, 2**18
 _SMALLEST_VARIANCE = 0.02
 # Whitening stops at this share of the mean eigenvalue, or of the largest that noise alone gives.
 _SMALLEST_EIGENVALUE, _SHARE_OF_NOISE = 1.0, 0.5
@@ -23,8 +24,8 @@ _SMALLEST_EIGENVALUE, _SHARE_OF_NOISE = 1.0, 0.5
 def measure(kind: str, records: Records, plan: Plan, secret: Secret) -> dict[str, np.ndarray]:
     """'mean' centres every feature. 'channel' gives each channel mean 0 and variance 1."""
     shape = records.shapes.inputs.shape[2:]
-    if len(shape) == 1:
-        return _of_a_backbone(kind, records, plan, secret)
+    if len(shape) < 3:
+        return _for_a_linear_head(kind, records, plan, secret)
 
     def vectors(summary: Callable[[np.ndarray], np.ndarray]) -> Iterator[np.ndarray]:
         for batch in _all_of(records, secret):
@@ -46,13 +47,14 @@ def measure(kind: str, records: Records, plan: Plan, secret: Secret) -> dict[str
     return {name: np.broadcast_to(value, shape).astype(np.float32) for name, value in found.items()}
 
 
-def _of_a_backbone(
+def _for_a_linear_head(
     kind: str, records: Records, plan: Plan, secret: Secret
 ) -> dict[str, np.ndarray]:
-    """The constants of `layers.fine_tuning_head`, measured on what it gives them."""
+    """The constants of `layers.prepared_features`, measured on what it gives them."""
+    size = records.shapes.inputs.shape[-1]
 
     def directions(batch: Batch) -> np.ndarray:
-        features = batch.inputs[:, :, 0].astype(np.float64)
+        features = batch.inputs[:, :, 0].reshape(*batch.shares.shape, -1).astype(np.float64)
         return _unit(features - features.mean(axis=-1, keepdims=True))
 
     means = (np.einsum("rs,rsv->rv", x.shares, directions(x)) for x in _all_of(records, secret))
@@ -63,8 +65,9 @@ def _of_a_backbone(
             np.sqrt(batch.shares)[..., None] * _unit(directions(batch) - mean)
             for batch in _all_of(records, secret)
         )
-        values, vectors = np.linalg.eigh(statistics.private_second_moment(blocks, plan, secret))
-        sigma, size = statistics.noise_multiplier(plan, statistics.COVARIANCE), len(mean)
+        rows = (block.reshape(len(block), -1, size) for block in blocks)
+        values, vectors = np.linalg.eigh(statistics.private_second_moment(rows, plan, secret))
+        sigma = statistics.noise_multiplier(plan, statistics.COVARIANCE)
         of_noise = sigma * np.sqrt(2 * size) / plan.num_examples
         least = max(_SHARE_OF_NOISE * of_noise, _SMALLEST_EIGENVALUE / size)
         found[layers.FEATURE_WHITENING] = (
@@ -75,8 +78,9 @@ def _of_a_backbone(
 
 def _all_of(records: Records, secret: Secret) -> Iterator[Batch]:
     keys = secret.record_keys(-1, np.arange(len(records)))
-    for start in range(0, len(records), _BLOCK):
-        indices = np.arange(start, min(start + _BLOCK, len(records)))
+    count = min(max(_BLOCK_VALUES // records.shapes.inputs.size, 1), _BLOCK)
+    for start in range(0, len(records), count):
+        indices = np.arange(start, min(start + count, len(records)))
         yield records.read(indices, keys[indices], len(indices))
 
 

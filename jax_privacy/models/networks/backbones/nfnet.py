@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jax_privacy.models import initializers, layers
-from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, BuiltIn
+from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, WithLinearHead
 from jax_privacy.models.kernels.reference import SMALLEST_SQUARED_LENGTH
 from jax_privacy.models.model import Mode
 
@@ -25,19 +25,16 @@ _TIMM_EPSILON = 1e-5
 
 
 @dataclasses.dataclass(frozen=True)
-class NFNet(BuiltIn):
+class NFNet(WithLinearHead):
     """F0 has a `depth` of 1, F1 has twice its blocks, and so on."""
 
     name = "nfnet"
-    head_settings = ("normalise_features", "feature_statistics")
-    statistics_kinds = ("mean", "whiten")
+    head_name = "nfnet/head_fc"
     hub_models = "timm's dm_nfnet_f0 to f6"
     statistics = IMAGENET_STATISTICS
 
     depth: int
     width: int = 256
-    normalise_features: bool = False
-    feature_statistics: str = "none"
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         x, variance = images, 1.0
@@ -59,16 +56,6 @@ class NFNet(BuiltIn):
                 variance = (variance if index else 1) + _BRANCH_SCALE**2
         x = layers.standardised_conv(x, "nfnet/final_conv", mode, 2 * x.shape[-1], 1)
         return layers.spatial_mean(_activate(x))
-
-    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
-        return layers.fine_tuning_head(
-            features,
-            "nfnet/head_fc",
-            mode,
-            classes,
-            self.normalise_features,
-            self.feature_statistics,
-        )
 
     @classmethod
     def from_hub_config(cls, config: Mapping[str, Any]) -> Self | None:

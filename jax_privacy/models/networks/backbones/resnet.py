@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jax_privacy.models import initializers, layers
-from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, BuiltIn, renamed
+from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, WithLinearHead, renamed
 from jax_privacy.models.model import Mode
 
 BLOCKS = {
@@ -35,16 +35,13 @@ _TIMM_NAMES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class ResNet(BuiltIn):
+class ResNet(WithLinearHead):
     name = "resnet"
-    head_settings = ("normalise_features", "feature_statistics")
-    statistics_kinds = ("mean", "whiten")
+    head_name = "resnet/fc"
     hub_models = "ResNet-18 to 152, from transformers or timm"
     statistics = IMAGENET_STATISTICS
 
     depth: int
-    normalise_features: bool = False
-    feature_statistics: str = "none"
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         x = jax.nn.relu(_conv(images, "conv1", mode, 64, 7, stride=2))
@@ -54,11 +51,6 @@ class ResNet(BuiltIn):
                 block = functools.partial(self._block, mode=mode, stage=stage, index=index)
                 x = mode.block(block)(x)
         return layers.spatial_mean(x)
-
-    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
-        return layers.fine_tuning_head(
-            features, "resnet/fc", mode, classes, self.normalise_features, self.feature_statistics
-        )
 
     @classmethod
     def from_hub_config(cls, config: Mapping[str, Any]) -> Self | None:

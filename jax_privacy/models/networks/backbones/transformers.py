@@ -17,7 +17,7 @@ import numpy as np
 
 from jax_privacy.errors import UserError
 from jax_privacy.models import initializers, layers
-from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, BuiltIn, renamed
+from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, WithLinearHead, renamed
 from jax_privacy.models.model import Mode
 
 _HEAD_WIDTH = 64
@@ -42,15 +42,11 @@ _VIT_NAMES = {
 
 
 @dataclasses.dataclass(frozen=True)
-class _Transformer(BuiltIn):
-    head_settings = ("normalise_features", "feature_statistics")
-    statistics_kinds = ("mean", "whiten")
+class _Transformer(WithLinearHead):
     has_layer_scale: ClassVar[bool]
 
     depth: int
     width: int
-    normalise_features: bool = False
-    feature_statistics: str = "none"
     patch_size: int = 16
     norm_epsilon: float = 1e-6
 
@@ -71,16 +67,6 @@ class _Transformer(BuiltIn):
             kept, name = 1 if number == self.depth - 1 else None, f"encoder.layer.{number}"
             x = mode.block(functools.partial(self._block, mode=mode, name=name, kept=kept))(x)
         return self._layer_norm(x[:, 0], "layernorm").astype(jnp.float32)
-
-    def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
-        return layers.fine_tuning_head(
-            features,
-            self._module("head"),
-            mode,
-            classes,
-            self.normalise_features,
-            self.feature_statistics,
-        )
 
     def require_input(self, shape: tuple[int, ...]) -> None:
         if any(side % self.patch_size for side in shape[:2]):
@@ -150,6 +136,7 @@ class _Transformer(BuiltIn):
 @dataclasses.dataclass(frozen=True)
 class DinoV2(_Transformer):
     name = "dinov2"
+    head_name = "dinov2/head"
     hub_models = "DINOv2 small, base and large"
     statistics = IMAGENET_STATISTICS
     has_layer_scale = True
@@ -173,6 +160,7 @@ class DinoV2(_Transformer):
 @dataclasses.dataclass(frozen=True)
 class ViT(_Transformer):
     name = "vit"
+    head_name = "vit/head"
     hub_models = "ViT tiny to large, from transformers or timm"
     statistics = ((0.5,) * 3, (0.5,) * 3)
     has_layer_scale = False

@@ -1,0 +1,30 @@
+"""Our best CIFAR-10 model with no outside data: a linear head on filters from synthetic pictures.
+
+Source:    our own, chosen on held-out training images of CIFAR-10. Only ε needs setting
+Command:   python run.py --config=configs/cifar10_best.py --config.privacy.epsilon=1
+Cost:      a few minutes on two CPU cores, and 4 GB of disk for the features
+Accuracy:  see docs/results.md (measured)
+"""
+
+from jax_privacy import base_config
+
+
+def get_config():
+    config = base_config()
+    config.data.name = "cifar10"
+    config.model.name = "filter_bank"
+    config.model.symmetric = True
+    config.model.feature_statistics = "whiten"
+    config.privacy.epsilon = 1.0
+    config.privacy.statistics_noise_multiplier = 0.0
+    config.privacy.clip_norm = 2.0
+    # Every record in every update.
+    config.training.batch_size = 50_000
+    config.training.cap_batch_size = True
+    config.training.steps = 80
+    config.training.eval_every = 20
+    config.optimizer.momentum = 0.9
+    # The rate follows N and ε by itself: it is the most that keeps the noise within this step.
+    config.optimizer.learning_rate = 32.0
+    config.optimizer.max_noise_step = 0.003
+    return config
