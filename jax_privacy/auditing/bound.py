@@ -6,7 +6,7 @@ whole trade-off curve with the same guesses, which refutes more.
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import scipy.optimize
@@ -22,6 +22,9 @@ CONFIDENCE = 0.95
 # best rule is reported, so each is tested at a quarter of the allowed error.
 GUESSED_SHARES = (0.005, 0.02, 0.08, 0.3)
 _ERROR = (1 - CONFIDENCE) / len(GUESSED_SHARES)
+# The test of a whole curve has one rule, and so all of the error. In simulations of the best
+# attack, it refutes most with about this many times the root of the canaries on each side.
+_GUESSES_PER_ROOT = 1.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,9 +36,10 @@ class Bound:
 
 def lower_bound(scores: np.ndarray, included: np.ndarray, delta: float) -> Bound:
     """For canaries that were each included by a fair coin. A high score says "included"."""
+    sides = (max(int(share * len(scores)), 1) for share in GUESSED_SHARES)
     bounds = [
         Bound(_largest_refuted(len(scores), guesses, correct, delta, _ERROR), guesses, correct)
-        for guesses, correct in _guesses(scores, included)
+        for guesses, correct in (_guesses(scores, included, side) for side in sides)
     ]
     return max(bounds, key=lambda bound: bound.epsilon)
 
@@ -46,10 +50,10 @@ def refutes(scores: np.ndarray, included: np.ndarray, plan: Plan) -> bool:
     curve = Profile.of(events, min(plan.delta, MU_DELTA))
     # If an included canary is often never drawn, a low score does not show that it was left out.
     never_drawn = math.prod((1 - each.sampling_rate) ** each.steps for each in events)
-    return any(
-        refutes_curve(len(scores), guesses, correct, curve.least_false_positive_rate, _ERROR)
-        for guesses, correct in _guesses(scores, included, only_in=never_drawn > 0.1)
-    )
+    side = round(_GUESSES_PER_ROOT * math.sqrt(len(scores)))
+    guesses, correct = _guesses(scores, included, side, only_in=never_drawn > 0.1)
+    rate = curve.least_false_positive_rate
+    return refutes_curve(len(scores), guesses, correct, rate, 1 - CONFIDENCE)
 
 
 def empirical_epsilon(scores: np.ndarray, included: np.ndarray, plan: Plan) -> float:
@@ -87,14 +91,12 @@ def refutes_curve(
 
 
 def _guesses(
-    scores: np.ndarray, included: np.ndarray, only_in: bool = False
-) -> Iterator[tuple[int, int]]:
-    """How many guesses each rule makes, and how many of them are right."""
+    scores: np.ndarray, included: np.ndarray, side: int, only_in: bool = False
+) -> tuple[int, int]:
+    """The guesses made, and those that are right, if `side` are called in and as many out."""
     by_score = included[np.argsort(scores, kind="stable")]
-    for share in GUESSED_SHARES:
-        side = max(int(share * len(scores)), 1)
-        right_in, right_out = int(by_score[-side:].sum()), int((~by_score[:side]).sum())
-        yield (side, right_in) if only_in else (2 * side, right_in + right_out)
+    right_in, right_out = int(by_score[-side:].sum()), int((~by_score[:side]).sum())
+    return (side, right_in) if only_in else (2 * side, right_in + right_out)
 
 
 def chance_of_doing_as_well(
