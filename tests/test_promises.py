@@ -102,6 +102,15 @@ def test_a_stored_release_opens_and_verifies(command):
 
 
 @pytest.mark.slow
+def test_a_stored_release_of_format_3_opens_and_verifies(command):
+    release = STORED.with_name("format_3") / "release"
+    assert command("verify", release).status == 0
+    model = jax_privacy.load_model(release)
+    assert (model.privacy["format_version"], model.privacy["bands"]) == (3, 2)
+    assert model.probabilities(np.zeros((8, 8), np.uint8)).shape == (1, 10)
+
+
+@pytest.mark.slow
 def test_a_stored_half_finished_run_resumes_to_the_stored_release(tmp_path):
     """Its secret is in the repository, which is harmless: it trained on the public sample."""
     workdir = shutil.copytree(STORED / "half_finished", tmp_path / "run")
