@@ -21,7 +21,7 @@ _STEPS_PER_CALL_ON_CPU = 32
 _PIXELS_PER_CPU_STEP = 16_384
 _GRADIENT_BYTES_PER_CPU_STEP = 48 * 2**20
 _HEAD_BYTES_PER_CPU_STEP = 2**20
-# For a head whose step is two matrix products. Larger blocks are mapped afresh each time they are read.
+# For a head whose step is two matrix products. Larger blocks cost page faults at every read.
 _FEATURE_BYTES_PER_CPU_STEP = 8 * 2**20
 _MOST_RECORDS_PER_CPU_STEP = 64
 # More views than this in a step make an accelerator no quicker.
