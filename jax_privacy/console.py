@@ -1,5 +1,6 @@
 """Messages for the person at the terminal. They all go to standard error."""
 
+import contextlib
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -12,8 +13,9 @@ SECONDS_BETWEEN_LINES = 30
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
-    sys.stderr.flush()
+    with contextlib.suppress(OSError):  # A terminal that has hung up must not cost a run its save.
+        tqdm.write(message, file=sys.stderr)
+        sys.stderr.flush()
 
 
 def warn(message: str) -> None:

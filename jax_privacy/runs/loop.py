@@ -14,7 +14,7 @@ from jax_privacy.errors import Diverged, RunError, Stopped, UserError
 from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.shared import SharedFolder
 from jax_privacy.runs.progress import Progress
-from jax_privacy.runtime import hosts
+from jax_privacy.runtime import hosts, signals
 from jax_privacy.training.layout import memory
 from jax_privacy.training.trainer import Trainer
 
@@ -144,7 +144,7 @@ class Loop:
             self._signal = number
 
         in_main_thread = threading.current_thread() is threading.main_thread()
-        caught = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+        caught = signals.to_catch() if in_main_thread else ()
         before = {number: signal.signal(number, note) for number in caught}
         try:
             yield

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from jax_privacy import console, files
 from jax_privacy.errors import RunError, Stopped, UserError
 from jax_privacy.runs.folder.run_folder import RunFolder
+from jax_privacy.runtime import signals
 from jax_privacy.sweeps.job import Job, failure_mark
 
 QUEUE, _QUEUE_VERSION = "jobs.json", 1
@@ -41,7 +42,7 @@ def prepare(folder: Path) -> None:
 def run(jobs: list[Job], folder: Path, slurm: Slurm, say: Say = console.say) -> None:
     """`say` gets each line that tells how many jobs there are, or how one did."""
     private = folder / "private"
-    before = signal.signal(signal.SIGTERM, _stop)
+    before = {x: signal.signal(x, _stop) for x in signals.to_catch() if x != signal.SIGINT}
     try:
         if slurm is None:
             _run_here(jobs, private, say)
@@ -49,7 +50,8 @@ def run(jobs: list[Job], folder: Path, slurm: Slurm, say: Say = console.say) -> 
             _run_on_slurm(list(jobs), private, slurm, say)
         shutil.rmtree(private / "submitit", ignore_errors=True)
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _run_here(jobs: list[Job], private: Path, say: Say) -> None:

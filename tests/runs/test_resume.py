@@ -1,5 +1,8 @@
 """Runs that are killed, stopped, damaged or changed. The kills are real signals."""
 
+import contextlib
+import os
+import pty
 import shutil
 import signal
 
@@ -46,6 +49,25 @@ def stalling(path, *rest):
         time.sleep(600)
     write(path, *rest)
 files.write_json = stalling
+sys.exit(cli.main())
+"""
+# Waits after its third update, with standard error on a terminal that controls it.
+ON_A_TERMINAL = """
+import os, pathlib, signal, sys, time
+os.setsid()
+os.dup2(os.open({terminal!r}, os.O_RDWR), 2)
+signal.signal(signal.SIGHUP, signal.SIG_IGN if {nohup} else signal.SIG_DFL)
+from jax_privacy import cli
+from jax_privacy.training.trainer import Trainer
+update, flag = Trainer.update, pathlib.Path("waiting")
+def waiting(self, *rest):
+    found = update(self, *rest)
+    if self.step == 3:
+        flag.touch()
+        while flag.exists():
+            time.sleep(0.01)
+    return found
+Trainer.update = waiting
 sys.exit(cli.main())
 """
 
@@ -99,6 +121,28 @@ def test_killed_and_stopped_again_and_again_it_ends_bit_identical(tmp_path):
         *range(1, 61)
     ]
     assert not list(workdir.rglob("*.partial"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_closed_terminal_loses_no_update(nohup, tmp_path):
+    ours, theirs = pty.openpty()
+    words = ["train", *tiny_flags(SHORT), "--workdir=run"]
+    program = ON_A_TERMINAL.format(terminal=os.ttyname(theirs), nohup=nohup)
+    process = helpers.start(*words, log=tmp_path / "log", cwd=tmp_path, program=program)
+    os.set_blocking(ours, False)
+
+    def is_waiting():
+        with contextlib.suppress(BlockingIOError):
+            os.read(ours, 2**16)
+        return (tmp_path / "waiting").exists()
+
+    helpers.wait_until(is_waiting, process)
+    os.close(theirs)
+    os.close(ours)
+    (tmp_path / "waiting").unlink()
+    assert process.wait() == (0 if nohup else 128 + signal.SIGHUP)
+    assert saved_steps(tmp_path / "run")[-1] == (6 if nohup else 3)
 
 
 @pytest.mark.slow
