@@ -119,6 +119,10 @@ class Release:
     def is_whole(folder: Path) -> bool:
         return (folder / STATEMENT).exists()
 
+    @staticmethod
+    def lacks_a_file(folder: Path) -> bool:
+        return not all((folder / name).exists() for name in (WEIGHTS, MODEL, STATEMENT, PROSE))
+
     @classmethod
     def open(cls, path: str | Path) -> "Release":
         found = cls.at(path)

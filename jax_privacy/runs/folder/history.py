@@ -1,9 +1,11 @@
 """A run's figures. Those from the training data stay in private/, unless the data is public."""
 
 import collections
+import contextlib
 import dataclasses
 import json
 import shutil
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ _METRICS_VERSION = 1
 
 @dataclasses.dataclass
 class History:
-    """What a checkpoint holds beside the arrays. `sums` are tallies since the last row."""
+    """`sums` are tallies since the last row."""
 
     seconds: float = 0.0
     rows: list[dict[str, Any]] = dataclasses.field(default_factory=list)
@@ -30,6 +32,10 @@ class History:
             row = {**row, **diagnostics(self.sums)}
         self.rows.append(row)
         self.sums = {}
+
+    def for_checkpoint(self) -> dict[str, Any]:
+        """The earlier rows are in metrics.jsonl already, so saving takes no longer as they grow."""
+        return dataclasses.asdict(dataclasses.replace(self, rows=self.rows[-1:]))
 
 
 def diagnostics(tallies: dict[str, float]) -> dict[str, float]:
@@ -48,43 +54,68 @@ class MetricsWriter:
         self._metrics, self._tensorboard, self._diagnostics = metrics, tensorboard, diagnostics
         self._published = 0
 
-    def rewind(self, step: int, rows: list[dict[str, Any]]) -> None:
-        """Takes the files back to a checkpoint, so that they never show a lost update."""
+    def rewind(self, step: int, latest: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Takes the files back to a checkpoint, so that they never show a lost update.
+
+        Returns all the rows until then, given the `latest` ones, which the checkpoint holds.
+        """
         if self._diagnostics.exists():
             kept = self._diagnostics.read_bytes().splitlines(keepends=True)[:step]
             files.write_atomically(self._diagnostics, b"".join(kept))
+        rows = [x for x in read_rows(self._metrics) if latest and x["step"] < latest[0]["step"]]
+        rows += latest
         shutil.rmtree(self._tensorboard, ignore_errors=True)
-        if not rows:
+        if rows:
+            files.write_atomically(self._metrics, _lines(rows))
+            self._append_events(rows)
+        else:
             self._metrics.unlink(missing_ok=True)
-        self.publish(rows)
+        self._published = len(rows)
+        return rows
 
     def note_privately(self, step: int, tallies: dict[str, float], seconds: float) -> None:
         with self._diagnostics.open("a") as file:
             print(json.dumps({"step": step, "seconds": seconds, **diagnostics(tallies)}), file=file)
 
     def publish(self, rows: list[dict[str, Any]]) -> None:
-        """Writes the rows, all of whose updates must be checkpointed already."""
-        if len(rows) == self._published:
-            return
-        lines = [json.dumps({"format_version": _METRICS_VERSION, **row}) for row in rows]
-        files.write_atomically(self._metrics, "\n".join(lines) + "\n")
-        self._write_events(rows)
-        self._published = len(rows)
+        """Adds the new rows, all of whose updates must be checkpointed already."""
+        if new := rows[self._published :]:
+            with self._metrics.open("a") as file:
+                file.write(_lines(new))
+            files.flush(self._metrics)
+            self._append_events(new)
+            self._published = len(rows)
 
-    def _write_events(self, rows: list[dict[str, Any]]) -> None:
+    def _append_events(self, rows: list[dict[str, Any]]) -> None:
         from tensorboardX.proto.event_pb2 import Event
-        from tensorboardX.record_writer import RecordWriter
+        from tensorboardX.record_writer import masked_crc32c
         from tensorboardX.summary import scalar
 
         # One file and no wall times, since either would otherwise time the updates.
-        events = [Event(file_version="brain.Event:2")] + [
+        path = self._tensorboard / "events.out.tfevents.0"
+        events = [] if path.exists() else [Event(file_version="brain.Event:2")]
+        events += [
             Event(step=row["step"], summary=scalar(name, value))
             for row in rows
             for name, value in row.items()
             if isinstance(value, int | float) and name != "step"
         ]
         self._tensorboard.mkdir(exist_ok=True)
-        writer = RecordWriter(str(self._tensorboard / "events.out.tfevents.0"))
-        for event in events:
-            writer.write(event.SerializeToString())
-        writer.close()
+        # tensorboardX's own writer cannot add to a file.
+        with path.open("ab") as file:
+            for data in (event.SerializeToString() for event in events):
+                for part in (struct.pack("<Q", len(data)), data):
+                    file.write(part + struct.pack("<I", masked_crc32c(part)))
+
+
+def read_rows(metrics: Path) -> list[dict[str, Any]]:
+    """Leaves out a line that a crash cut short."""
+    rows = []
+    for line in metrics.read_bytes().splitlines() if metrics.exists() else []:
+        with contextlib.suppress(ValueError):
+            rows.append({k: x for k, x in json.loads(line).items() if k != "format_version"})
+    return rows
+
+
+def _lines(rows: list[dict[str, Any]]) -> str:
+    return "".join(json.dumps({"format_version": _METRICS_VERSION, **row}) + "\n" for row in rows)

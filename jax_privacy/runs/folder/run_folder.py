@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from jax_privacy.privacy.secret import SECRET_BYTES, Secret
 from jax_privacy.release import contents
 from jax_privacy.runs.folder import formats
 from jax_privacy.runs.folder.checkpoint import Checkpoints
-from jax_privacy.runs.folder.history import MetricsWriter
+from jax_privacy.runs.folder.history import MetricsWriter, read_rows
 
 _LOCK, _FEATURES = "lock", "features"
 
@@ -97,6 +96,10 @@ class RunFolder:
     def is_finished(self) -> bool:
         return self._result.exists() and not self._secret.exists()
 
+    @property
+    def lacks_release(self) -> bool:
+        return contents.Release.lacks_a_file(self.release)
+
     def claim(self) -> contextlib.AbstractContextManager[None]:
         return claim(self.path, self._record.name)
 
@@ -146,10 +149,7 @@ class RunFolder:
         return MetricsWriter(self._metrics, self.path / "tensorboard", diagnostics)
 
     def metrics(self) -> list[dict[str, Any]]:
-        lines = self._metrics.read_text().splitlines() if self._metrics.exists() else []
-        return [
-            {k: x for k, x in json.loads(line).items() if k != "format_version"} for line in lines
-        ]
+        return read_rows(self._metrics)
 
     def kept(self, step: int) -> Path:
         return self.path / "models" / str(step)

@@ -59,9 +59,8 @@ class SharedFolder:
                 self._metrics.rewind(0, [])
                 return None
             state, history = found
-            self._metrics.rewind(int(state.step), history["rows"])
             restored.append(state)
-            return history
+            return {**history, "rows": self._metrics.rewind(int(state.step), history["rows"])}
 
         history = hosts.from_leader(read)
         state = hosts.share(restored.pop() if restored else jax.device_get(fresh()))
@@ -76,7 +75,7 @@ class SharedFolder:
 
         def write() -> None:
             if state is not None:
-                self._folder.checkpoints.save(first_copy(state), dataclasses.asdict(history))
+                self._folder.checkpoints.save(first_copy(state), history.for_checkpoint())
             self._metrics.publish(history.rows)
 
         hosts.from_leader(write)
