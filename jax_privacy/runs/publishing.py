@@ -19,12 +19,14 @@ from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import contents, plain_words, readme, statement
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.runs import spending
+from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runs.folder.formats import RESULT_VERSION, Result
 from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runtime import devices
 from jax_privacy.tasks import Metrics, Scores, Task, quality
+from jax_privacy.tasks.calibration import Calibration
 from jax_privacy.training.recipe import State
 
 _REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "dp-accounting", "randomgen", "numpy")
@@ -46,7 +48,7 @@ def publish(
     plan, state, task, history, scores = trained
     blueprint = dataclasses.replace(setup.blueprint, task=task)
     circumstances = _circumstances(setup, folder, plan, sweep)
-    stated = _release(setup, plan, state, blueprint, circumstances, folder.release)
+    stated = _release(setup, plan, _on_host(state), blueprint, circumstances, folder.release)
     found = report(setup, blueprint, stated, history.rows, scores, folder)
     figure = history.rows[-1].get
     metrics = scores.metrics if scores else Metrics(accuracy=None, accuracy_top5=None, loss=None)
@@ -77,7 +79,37 @@ def keep(
     spent = tuple(each for each in plan.others if each.name != statistics.CALIBRATION)
     so_far = dataclasses.replace(plan, steps=step, others=spent)
     circumstances = _circumstances(setup, folder, so_far, _with_the_rest(sweep, plan, so_far))
-    _release(setup, so_far, state, setup.blueprint, circumstances, folder.kept(step))
+    _release(setup, so_far, _on_host(state), setup.blueprint, circumstances, folder.kept(step))
+
+
+def release_again(
+    setup: Setup, plan: Plan, sweep: statement.OtherRuns | None, folder: RunFolder
+) -> None:
+    """For a finished run whose release was deleted. Nothing is drawn, so nothing is spent."""
+    found = folder.checkpoints.restore(setup.recipe(plan).state_shapes)
+    begun, calibration = folder.begun(), folder.calibration()
+    if (
+        not (begun and begun.get("id"))
+        or not (found and found[0].step == plan.steps)
+        or (planning.calibrates(setup.config) and not calibration)
+    ):
+        raise RunError(
+            f"{folder.release} is missing, or a file of it is, and private/ lacks what it was made "
+            "from. Restore it from a backup: a new run would spend the budget again."
+        )
+    task = dataclasses.replace(
+        setup.blueprint.task,
+        calibration=Calibration.from_json(calibration) if calibration else None,
+    )
+    blueprint = dataclasses.replace(setup.blueprint, task=task)
+    circumstances = _circumstances(setup, folder, plan, sweep)
+    _release(setup, plan, found[0], blueprint, circumstances, folder.release)
+    console.say(f"{folder.release} was missing, and is written again from the last checkpoint.")
+
+
+def _on_host(state: State) -> State:
+    on_host: State = devices.first_copy(state._replace(optimizer=()))
+    return on_host
 
 
 def restate(
@@ -111,11 +143,11 @@ def _release(
     circumstances: statement.Circumstances,
     place: Path,
 ) -> statement.Statement:
-    if int(devices.first_copy(state.step)) != plan.steps:
+    if int(state.step) != plan.steps:
         raise RunError("The updates taken are not those of the plan, so nothing is released.")
     return contents.write(
         place,
-        setup.pipeline.for_release(devices.first_copy(state.released)),
+        setup.pipeline.for_release(state.released),
         blueprint.as_json(),
         readme.text(blueprint),
         statement.facts(plan, circumstances),

@@ -87,10 +87,8 @@ def complete(
         _require_same_run(setup, folder, begun)
         if result := folder.result():
             hosts.say(f"The run in {folder.path} is already finished.")
-            if begun and sameness.scored_other_data(begun, setup):
-                console.warn("Its figures are from other evaluation data; see `evaluate`.")
-            if begun and setup.config.privacy.ledger and not begun.get("ledger"):
-                folder.on_leader(functools.partial(_enter_afterwards, setup, begun))
+            if begun:
+                _finished(setup, folder, begun, sweep)
             result.setdefault("learning_curve", folder.on_leader(RunFolder.metrics))
             for row, callback in itertools.product(result["learning_curve"], callbacks):
                 callback(dict(row))
@@ -201,6 +199,19 @@ def _begin(setup: Setup, plan: Plan, record: RunRecord, home: RunFolder) -> None
     ledger = _spending(setup, record, home).enter(lambda: home.keep_record(record))
     resolved = identity.resolved(setup.config, plan.as_json(), setup.data.public)
     home.begin({**record, "ledger": ledger}, resolved)
+
+
+def _finished(
+    setup: Setup, folder: SharedFolder, begun: RunRecord, sweep: statement.OtherRuns | None
+) -> None:
+    """Mends what has gone stale since the run finished, or tells of it."""
+    if sameness.scored_other_data(begun, setup):
+        console.warn("Its figures are from other evaluation data; see `evaluate`.")
+    if folder.on_leader(lambda home: home.lacks_release):
+        plan = _resumed_plan(setup, folder, begun)
+        folder.on_leader(functools.partial(publishing.release_again, setup, plan, sweep))
+    if setup.config.privacy.ledger and not begun.get("ledger"):
+        folder.on_leader(functools.partial(_enter_afterwards, setup, begun))
 
 
 def _enter_afterwards(setup: Setup, begun: RunRecord, home: RunFolder) -> None:

@@ -12,6 +12,7 @@ from typing import Any
 
 from jax_privacy import console
 from jax_privacy.errors import Diverged, RunError, Stopped, UserError
+from jax_privacy.runtime import signals
 
 
 @dataclasses.dataclass
@@ -46,7 +47,7 @@ class Job:
     def is_finished(self) -> bool:
         from jax_privacy.runs.folder.run_folder import RunFolder
 
-        return RunFolder(self.folder).is_finished
+        return RunFolder(self.folder).is_finished and not RunFolder(self.folder).lacks_release
 
     @property
     def has_diverged(self) -> bool:
@@ -73,10 +74,10 @@ class Job:
                 command, stdin=subprocess.PIPE, stdout=log, stderr=log, text=True, env=environment
             )
         self._process = process
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in signals.to_catch():
             signal.signal(number, lambda *_: process.terminate())
         process.communicate(json.dumps(dataclasses.asdict(self)))
-        stopped = (-signal.SIGTERM, 128 + signal.SIGTERM, 128 + signal.SIGINT)
+        stopped = [status for number in signals.STOPPING for status in (-number, 128 + number)]
         if process.returncode not in (0, *stopped):
             failure_mark(self.folder).touch()
         if process.returncode == -signal.SIGKILL:

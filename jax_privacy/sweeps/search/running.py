@@ -64,7 +64,7 @@ def run(request: Request, folder: Path, slurm: execution.Slurm) -> Result:
     survey.leave_the_gpus()
     with claim(folder, _RECORD):
         record = _resumed(request, folder) if is_search(folder) else None
-        if result := RunFolder(folder).result():
+        if (result := RunFolder(folder).result()) and not RunFolder(folder).lacks_release:
             console.say(f"The search in {folder} is already finished.")
             if record and request.config.privacy.ledger and not record["ledger"]:
                 _, spent = _enter(request, folder, record, is_spent=True)
