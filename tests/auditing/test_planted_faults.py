@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jax_privacy.privacy.mechanisms import PoissonGaussian
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runtime.devices import AXIS
 from jax_privacy.training import updater
@@ -16,7 +17,7 @@ from tests.training import test_mechanism as checks
 from tests.training import test_schedules_and_bands as banded
 
 NOISE, SAMPLE, CLIP = Plan.noise, Plan.sample, updater.clipped_sum
-ACCUMULATE, APPLY, AFTER = updater.accumulate, updater.apply, Plan.guarantee_after
+ACCUMULATE, APPLY, EVENTS = updater.accumulate, updater.apply, PoissonGaussian.events
 
 
 def noise_averaged_over_devices(recipe, state, total, noise):
@@ -125,9 +126,9 @@ FAULTS = {
         NoiseSupply, "_mix", lambda _, draw: draw, banded.test_the_noise_has_the_planned_covariance
     ),
     "an accountant one update short": Fault(
-        Plan,
-        "guarantee_after",
-        lambda plan, steps: AFTER(plan, steps - 1),
+        PoissonGaussian,
+        "events",
+        lambda mechanism, plan, steps: EVENTS(mechanism, plan, steps - 1),
         checks.test_the_updates_taken_are_the_updates_accounted,
     ),
 }
