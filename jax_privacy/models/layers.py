@@ -91,10 +91,15 @@ def dense(
 ) -> jax.Array:
     """With `weights` given the bias starts at zero; else both start uniform in ±1/√fan_in."""
     default = init.uniform(x.shape[-1] ** -0.5)
+    factors = mode.take_factors(f"{name}/w")
     with scope(name):
         w = hk.get_parameter("w", (x.shape[-1], features), init=weights or default)
         bias = hk.get_parameter("b", [features], init=init.ZEROS if weights else default)
-    y = mode.backend.matmul(x.reshape(-1, x.shape[-1]), w.astype(x.dtype))
+    rows, matmul = x.reshape(-1, x.shape[-1]), mode.backend.matmul
+    y = matmul(rows, w.astype(x.dtype))
+    if factors:
+        # Through W + AB, each record would need a gradient the size of W.
+        y += matmul(matmul(rows, factors[0].astype(x.dtype)), factors[1].astype(x.dtype))
     return add(y, bias).reshape(*x.shape[:-1], features)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import haiku as hk
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jax_privacy.errors import UserError
@@ -47,14 +48,21 @@ class Lora:
 
     def around(self, network: Network) -> Network:
         def adapted(images: jax.Array, mode: Mode) -> jax.Array:
-            changes = {name: self._change(name) for name in self.shapes}
+            factors, taken = {name: self._factors(name) for name in self.shapes}, set()
+
+            def take(name: str) -> tuple[jax.Array, jax.Array] | None:
+                taken.add(name)
+                return factors.get(name)
 
             def getter(get: Any, value: jax.Array, context: hk.GetterContext) -> Any:
                 name = context.full_name
-                return get(value + changes[name] if name in changes else value)
+                if name in factors and name not in taken:
+                    value += jnp.reshape(jnp.matmul(*factors[name]), value.shape)
+                taken.discard(name)
+                return get(value)
 
             with hk.custom_getter(getter):
-                return network(images, mode)
+                return network(images, dataclasses.replace(mode, take_factors=take))
 
         return adapted
 
@@ -66,9 +74,9 @@ class Lora:
             found[name] = found[name] + change.reshape(shape)
         return found
 
-    def _change(self, name: str) -> jax.Array:
+    def _factors(self, name: str) -> tuple[jax.Array, jax.Array]:
         shape = self.shapes[name]
         with layers.scope(f"lora/{name}"):
             a = hk.get_parameter("a", (math.prod(shape[:-1]), self.rank), init=initializers.ZEROS)
             b = hk.get_parameter("b", (self.rank, shape[-1]), init=initializers.ZEROS)
-        return jax.numpy.reshape(a @ b, shape)
+        return a, b

@@ -20,12 +20,17 @@ SPARE_WEIGHTS = "spare/w"
 
 @dataclasses.dataclass(frozen=True)
 class Mode:
-    """How a network is run. Only `training` changes more than speed, memory and rounding."""
+    """How a network is run. Only `training` changes more than speed, memory and rounding.
+
+    A layer that calls `take_factors` with a weight's name gets LoRA's A and B for it, if it has
+    any. It must then apply them itself, since its next read of that weight leaves them out.
+    """
 
     training: bool = False
     backend: Backend = XLA
     precision: str = "float32"
     remat: bool = False
+    take_factors: Callable[[str], tuple[jax.Array, jax.Array] | None] = lambda _: None
 
     def block(self, function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
         """Marks a piece that can be computed again in the backward pass, to save memory."""
