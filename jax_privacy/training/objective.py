@@ -26,23 +26,31 @@ class Objective:
     transforms: tuple[Transform, ...] = ()
 
     def loss(self, weights: Weights, record: Batch, layout: Layout) -> jax.Array:
-        views, keys = self._views(record)
-        slots, count = views.shape[:2]
+        return self.of_logits(self._logits(weights, *self._views(record), layout), record)
+
+    def batched_losses(self, weights: Weights, batch: Batch, layout: Layout) -> jax.Array:
+        """Each record's `loss`, with all their views in one pass. A NaN in one spoils them all."""
+        logits = self._logits(weights, *jax.vmap(self._views)(batch), layout)
+        return jax.vmap(self.of_logits)(logits.reshape(len(batch.keys), -1, logits.shape[1]), batch)
+
+    def _logits(
+        self, weights: Weights, views: jax.Array, keys: jax.Array, layout: Layout
+    ) -> jax.Array:
+        """A row for each view, whichever leading axes `views` and `keys` share."""
+        count = keys.size // 2
         mode = Mode(True, layout.backend, self.precision, layout.remat)
 
         def logits_of(chunk: tuple[jax.Array, jax.Array]) -> jax.Array:
             keys = jax.random.wrap_key_data(chunk[1], impl="threefry2x32")
             return self.model.apply(weights, chunk[0], mode, keys)
 
-        flat = views.reshape(slots * count, *views.shape[2:]), keys.reshape(-1, 2)
-        if 0 < (size := layout.views_per_chunk) < slots * count:
-            # The chunks meet again in this one loss, so the record is still clipped once.
+        flat = views.reshape(count, *views.shape[keys.ndim - 1 :]), keys.reshape(count, 2)
+        if 0 < (size := layout.views_per_chunk) < count:
+            # The chunks meet again in one loss, so the record is still clipped once.
             chunks = jax.tree.map(lambda x: _in_chunks(x, size), flat)
             logits = jax.lax.map(jax.checkpoint(logits_of, prevent_cse=False), chunks)
-            logits = logits.reshape(-1, logits.shape[-1])[: slots * count]
-        else:
-            logits = logits_of(flat)
-        return self.of_logits(logits, record)
+            return jnp.reshape(logits, (-1, logits.shape[-1]))[:count]
+        return logits_of(flat)
 
     def of_logits(self, logits: jax.Array, record: Batch) -> jax.Array:
         count = len(logits) // len(record.labels)

@@ -58,6 +58,11 @@ class Recipe:
         return self.is_one_dense_layer and is_plain and has_one_input and is_whole
 
     @property
+    def is_unclipped(self) -> bool:
+        """Whether a step needs only the gradient of its records' summed loss."""
+        return self.plan.clip_norm is None and not self.head_steps
+
+    @property
     def head(self) -> frozenset[str]:
         return self.trainable & {*self.objective.model.head_names}
 

@@ -116,8 +116,7 @@ class Updater:
     def step(self) -> Any:
         recipe, layout = self.recipe, self.layout
 
-        way = _head_first if recipe.head_steps else accumulate
-        way = _by_outer_products if recipe.has_outer_product_gradients else way
+        way = _way_to_accumulate(recipe, layout)
         add = functools.partial(way, recipe, layout)
 
         def call(total: Total, state: State, batches: Batch) -> tuple[Total, jax.Array]:
@@ -131,6 +130,8 @@ class Updater:
                 total = one_step(0, total)
             else:
                 total = jax.lax.fori_loop(0, filled, one_step, total)
+            if way is _in_one_pass:
+                total = _tally_for_one_pass(recipe, layout, total, state, batches)
             return total, filled
 
         rows = (layout.steps_per_call, layout.per_device_batch_size)
@@ -157,6 +158,48 @@ class Updater:
         noise = jax.ShapeDtypeStruct((self.recipe.trainable_size,), jnp.float32)
         shapes = self.recipe.state_shapes, self._total_shapes, noise
         return self.devices.compile(call, *shapes, donate=(0,))
+
+
+def _way_to_accumulate(recipe: Recipe, layout: Layout) -> Callable[..., Total]:
+    if recipe.has_outer_product_gradients:
+        return _by_outer_products
+    if recipe.head_steps:
+        return _head_first
+    # One record to a step is how the trainer redoes an update that met a NaN.
+    if recipe.is_unclipped and layout.per_device_batch_size > 1:
+        return _in_one_pass
+    return accumulate
+
+
+def _in_one_pass(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Any:
+    """`accumulate` with no clipping, as ordinary training does it: one gradient of the sum."""
+    present = batch.shares[:, 0] > 0
+
+    def loss(weights: Weights) -> tuple[jax.Array, jax.Array]:
+        losses = recipe.objective.batched_losses({**state.frozen, **weights}, batch, layout)
+        return jnp.sum(losses if batch.weights is None else batch.weights * losses), losses
+
+    gradient, losses = jax.grad(loss, has_aux=True)(state.weights)
+    tallies = _tally(recipe, present, losses, jnp.zeros_like(losses))
+    return jax.tree.map(jnp.add, total, Total(gradient, tallies))
+
+
+def _tally_for_one_pass(
+    recipe: Recipe, layout: Layout, total: Total, state: State, batches: Batch
+) -> Total:
+    """What `_in_one_pass` cannot tally. One record, picked at random, gives the gradient norm."""
+    records = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batches)
+    present = records.shares[:, 0] > 0
+    pick = jnp.argmax(jnp.where(present, records.keys[:, 0], 0))
+
+    def loss(weights: Weights) -> jax.Array:
+        record = jax.tree.map(lambda x: x[pick], records)
+        return recipe.objective.loss({**state.frozen, **weights}, record, layout)
+
+    norms = jnp.where(present, optax.tree.norm(jax.grad(loss)(state.weights)), 0).sum()
+    is_spoilt = ~jnp.isfinite(optax.tree.norm(total.gradient))
+    found = {"gradient_norm": norms, "non_finite": is_spoilt}
+    return total._replace(tallies=total.tallies + jnp.array([found.get(x, 0) for x in TALLIES]))
 
 
 def _by_outer_products(

@@ -88,6 +88,40 @@ def test_mode_none_is_plain_optax():
     assert_allclose(toys.weights_of(trainer), flat(weights), atol=2e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "layout"),
+    [
+        (WRN, Layout(1, 3, "winograd", steps_per_call=2)),
+        (Model(TanhCNN().network(3), (8, 8, 3)), Layout(2, 2, "cudnn", True, views_per_chunk=5)),
+    ],
+    ids=["wrn", "cnn"],
+)
+def test_with_no_clipping_one_pass_equals_each_records_own_gradient(model, layout):
+    weights = np.linspace(0.1, 1, 24, dtype=np.float32)
+    records = toys.records_of(IMAGES, LABELS, np.arange(24) // 3 * (LABELS > 0), 2, weights)
+    plan = Plan(len(records), 5, 2, 0.0, None, 1e-5)
+    recipe = toys.recipe_for(plan, Objective(model, VIEWS), records, optax.sgd(0.01))
+    moves, losses = [], []
+    for each in (layout, Layout(1, 1, "xla")):
+        with toys.trainer_for(recipe, records, each) as trainer:
+            losses.append([trainer.update()["loss"] for _ in range(plan.steps)])
+        moves.append(toys.weights_of(trainer) - flat(model.initial_weights(0)))
+    assert np.linalg.norm(moves[0] - moves[1]) < 2e-3 * np.linalg.norm(moves[1])
+    assert_allclose(*losses, rtol=1e-3)
+
+
+def test_with_no_clipping_a_record_that_is_not_finite_still_adds_nothing():
+    trainer = toys.toy([[3, 4], [np.nan, 1], [1, 0], [np.inf, 0]], clip_norm=None)
+    assert_allclose(toys.noisy_sums(trainer), [[4, 4]])
+
+
+def test_with_no_clipping_the_gradient_norm_is_right_on_average():
+    with toys.toy([[3, 4], [0, 1]], clip_norm=None, steps=200) as trainer:
+        norms = [trainer.update()["gradient_norm"] / 2 for _ in range(200)]
+    assert np.mean(norms) == pytest.approx(3, abs=0.45)
+
+
 def shift_from_one_huge_record(model, views, conv, precision):
     """How far the sum before noise moves, in the real step, when one such record is added."""
     inputs = np.random.default_rng(0).normal(size=(3, views, *model.input_shape)).astype("f")

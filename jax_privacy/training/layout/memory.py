@@ -104,6 +104,22 @@ def guess_for_record(recipe: Recipe, layout: Layout) -> int:
     return kept + 2 * size_of(recipe.state_shapes.weights)
 
 
+def activations_of_record(recipe: Recipe, layout: Layout) -> int:
+    """What one more record adds to the values that a batched backward pass is handed."""
+
+    def saved(state: State, batch: Batch) -> Any:
+        def losses(weights: Weights) -> jax.Array:
+            return recipe.objective.batched_losses({**state.frozen, **weights}, batch, layout)
+
+        return jax.vjp(losses, state.weights)[1]
+
+    def size(count: int) -> int:
+        batch = jax.tree.map(lambda x: x.update(shape=(count, *x.shape)), recipe.record)
+        return size_of(jax.eval_shape(saved, recipe.state_shapes, batch))
+
+    return max(size(3) - size(2), 1)
+
+
 def overhead() -> int:
     if not devices.on_cpu():
         return 0

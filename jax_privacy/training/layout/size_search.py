@@ -20,6 +20,7 @@ _STEPS_PER_CALL_ON_CPU = 32
 # A CPU is quickest when a step's activations and per-record gradients stay near its caches.
 _PIXELS_PER_CPU_STEP = 16_384
 _GRADIENT_BYTES_PER_CPU_STEP = 48 * 2**20
+_UNCLIPPED_ACTIVATION_BYTES_PER_CPU_STEP = 128 * 2**20
 _HEAD_BYTES_PER_CPU_STEP = 2**20
 # For a head whose step is two matrix products. Larger blocks cost page faults at every read.
 _FEATURE_BYTES_PER_CPU_STEP = 8 * 2**20
@@ -76,12 +77,15 @@ class _Search:
             size = self._least_padded(most, count)
         # XLA's own CPU convolution is many times slower inside a loop.
         loops = devices.on_cpu() and not self.requested.backend.uses_xla_convolution
-        is_a_product = self.recipe.has_outer_product_gradients
+        loops &= not self.recipe.has_outer_product_gradients
+        # Steps that no batch would fill are only padding for the host to write.
+        largest = self._drawn_sizes(4).max() * max([1, *(x for _, x in self.recipe.plan.schedule)])
+        filled = math.ceil(largest / (size * count * jax.process_count()))
         return dataclasses.replace(
             self.requested,
             devices=count,
             per_device_batch_size=size,
-            steps_per_call=_STEPS_PER_CALL_ON_CPU if loops and not is_a_product else 1,
+            steps_per_call=min(_STEPS_PER_CALL_ON_CPU, filled) if loops else 1,
         )
 
     def grow(self) -> None:
@@ -166,17 +170,22 @@ class _Search:
 
     def _least_padded(self, most: int, device_count: int) -> int:
         """The size that wastes least, over the batch sizes that Poisson sampling will draw."""
-        plan = self.recipe.plan
-        spread = math.sqrt(plan.batch_size * (1 - plan.sampling_rate))
-        drawn = np.maximum(plan.batch_size + spread * np.linspace(-2, 2, 41), 1)
-        sizes = np.arange(1, most + 1)
+        drawn, sizes = self._drawn_sizes(2), np.arange(1, most + 1)
         steps = np.ceil(drawn[:, None] / (sizes * device_count * jax.process_count())).mean(axis=0)
         # Each step also has a fixed cost, taken here as a quarter of the largest.
         return int(sizes[np.argmin(steps * (sizes + most / 4))])
 
+    def _drawn_sizes(self, deviations: float) -> np.ndarray:
+        plan = self.recipe.plan
+        spread = deviations * math.sqrt(plan.batch_size * (1 - plan.sampling_rate))
+        return np.asarray(np.maximum(plan.batch_size + spread * np.linspace(-1, 1, 41), 1))
+
     def _quickest_on_cpu(self) -> int:
         if self.recipe.has_outer_product_gradients:
             return self._capped(_FEATURE_BYTES_PER_CPU_STEP // (4 * self.recipe.record.inputs.size))
+        if self.recipe.is_unclipped:
+            activations = memory.activations_of_record(self.recipe, self.requested)
+            return self._capped(_UNCLIPPED_ACTIVATION_BYTES_PER_CPU_STEP // activations)
         pixels = math.prod(self.recipe.objective.model.input_shape[:-1])
         by_activations = _PIXELS_PER_CPU_STEP // (pixels * self.recipe.views_per_record)
         by_gradients = _GRADIENT_BYTES_PER_CPU_STEP // (4 * self.recipe.trainable_size)
