@@ -75,6 +75,7 @@ setup(
             "build",
             "hypothesis",
             "import-linter",
+            "markdown-it-py",
             "mypy",
             "prv-accountant",
             "pytest",

@@ -1,11 +1,13 @@
 """Writing files so that a crash leaves the old content or the new, and reading them back."""
 
+import csv
 import datetime
 import hashlib
+import io
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -73,8 +75,16 @@ def read_versioned(path: Path, newest: int) -> tuple[int, Any]:
     return version, dict(record)
 
 
-def csv_text(text: str) -> str:
-    """A cell that a spreadsheet will show as text, and not run as a formula."""
+def csv_line(cells: Iterable[Any]) -> str:
+    """One row, whose text cells a spreadsheet will neither split nor run as formulas."""
+    # Only the usual line ending makes the writer quote a cell that holds a carriage return.
+    csv.writer(line := io.StringIO()).writerow(
+        _inert(x) if isinstance(x, str) else x for x in cells
+    )
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
+def _inert(text: str) -> str:
     text = text.encode(errors="backslashreplace").decode()
     is_formula = text.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{text}" if is_formula and not re.fullmatch(r"[+-]?[\d.]*", text) else text

@@ -3,7 +3,6 @@
 Each imports what it needs when it runs, so that a mistake is reported without waiting for JAX.
 """
 
-import csv
 import dataclasses
 import json
 import sys
@@ -188,15 +187,12 @@ def predict(arguments: Namespace) -> int:
     )
     problems: list[str] = []
     if found := model.predict_files(folder.image_files(arguments.paths, problems), problems):
-        writer = csv.writer(sys.stdout, lineterminator="\n")
         columns = model.classes if arguments.probabilities else ()
-        writer.writerow(["path", "label", "confidence", *map(files.csv_text, columns)])
+        sys.stdout.write(files.csv_line(["path", "label", "confidence", *columns]))
         for path, (label, confidence), probabilities in found:
             text = label if isinstance(label, str) else "|".join(label)
             figures = [confidence, *probabilities[: len(columns)]]
-            writer.writerow(
-                [files.csv_text(path), files.csv_text(text), *(f"{x:.6f}" for x in figures)]
-            )
+            sys.stdout.write(files.csv_line([path, text, *(f"{x:.6f}" for x in figures)]))
     if problems:
         raise UserError(f"These could not be classified:{listing(problems, most=200)}")
     return 0

@@ -1,9 +1,8 @@
 """A sweep's rows one under another, as Markdown, CSV and LaTeX; and its runs, as CSV."""
 
-import csv
-import io
 import math
 import statistics
+from typing import Any
 
 from jax_privacy import files
 from jax_privacy.privacy.accounting import round_up
@@ -59,11 +58,9 @@ def as_markdown(found: SweepResult) -> str:
 
 
 def as_csv(found: SweepResult) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
     names = "setting epsilon delta accountant median min max runs status published"
     names += " balanced_accuracy auc"
-    writer.writerow(names.split())
+    lines: list[list[Any]] = [names.split()]
     for row in found.rows:
         _, epsilon, delta, accountant, median, _, status, *rest = _cells(row)
         figures = ["", "", ""]
@@ -72,9 +69,8 @@ def as_csv(found: SweepResult) -> str:
         else:
             status = f"{median}: {status}"
         epsilon = epsilon if math.isfinite(row.guarantee.epsilon) else "inf"
-        label = files.csv_text(row.label)
-        writer.writerow([label, epsilon, delta, accountant, *figures, len(scores), status, *rest])
-    return text.getvalue()
+        lines.append([row.label, epsilon, delta, accountant, *figures, len(scores), status, *rest])
+    return "".join(map(files.csv_line, lines))
 
 
 def as_latex(found: SweepResult) -> str:
@@ -86,11 +82,9 @@ def every_run(found: SweepResult) -> str:
     """With the settings that vary, and each figure as result.json has it."""
     varying = found.varying_settings
     figures = ["epsilon", "delta", "accountant", "noise_multiplier", *METRICS, "seconds"]
-    writer = csv.writer(text := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(["setting", "run", "split", *varying, *figures])
+    lines: list[list[Any]] = [["setting", "run", "split", *varying, *figures]]
     for row in found.rows:
         for name, result in row.results.items():
             cells = [row.label, name, row.split, *map(row.settings.get, varying)]
-            cells += map(result.get, figures)
-            writer.writerow(files.csv_text(x) if isinstance(x, str) else x for x in cells)
-    return text.getvalue()
+            lines.append([*cells, *map(result.get, figures)])
+    return "".join(map(files.csv_line, lines))

@@ -14,11 +14,22 @@ _LATEX = {
 
 def markdown(title: str, header: list[str], rows: list[list[str]], notes: list[str]) -> str:
     def line(cells: list[str]) -> str:
-        escaped = (re.sub(r"[\\|*`\[<]", r"\\\g<0>", " ".join(cell.split())) for cell in cells)
-        return f"| {' | '.join(escaped)} |"
+        return f"| {' | '.join(map(_cell, cells))} |"
 
     table = "\n".join([line(header), "|---" * len(header) + "|", *map(line, rows)])
-    return "\n\n".join([f"# {markdown_text(title)}", table, *map(markdown_text, notes)]) + "\n"
+    heading = markdown_text(title).replace("#", r"\#")
+    return "\n\n".join([f"# {heading}", table, *map(_paragraph, notes)]) + "\n"
+
+
+def _cell(text: str) -> str:
+    escaped = markdown_text(text).replace("|", r"\|").replace(r"\& ", "& ")
+    # One tilde, as before a figure that was read off a plot, cannot strike anything out.
+    return escaped.replace(r"\~", "~") if text.count("~") == 1 else escaped
+
+
+def _paragraph(text: str) -> str:
+    """Its first characters must not begin a heading, a quotation or a list."""
+    return re.sub(r"^(\d*)([-+#>]|[.)](?= |$))", r"\1\\\2", markdown_text(text))
 
 
 def latex(
