@@ -103,10 +103,10 @@ def chance_of_doing_as_well(
     canaries: int, guesses: int, correct: int, epsilon: float, delta: float
 ) -> float:
     """Bounds the chance of so many right guesses under (ε, δ): Steinke et al.'s Theorem 5.2."""
-    hits = scipy.stats.binom(guesses, scipy.special.expit(epsilon))
+    binomial, shape = scipy.stats.binom, (guesses, scipy.special.expit(epsilon))
     shortfalls = np.arange(1, correct + 1)
-    slack = np.max(np.cumsum(hits.pmf(correct - shortfalls)) / shortfalls, initial=0)
-    return float(min(hits.sf(correct - 1) + 2 * canaries * delta * slack, 1))
+    slack = np.max(np.cumsum(binomial.pmf(correct - shortfalls, *shape)) / shortfalls, initial=0)
+    return float(min(binomial.sf(correct - 1, *shape) + 2 * canaries * delta * slack, 1))
 
 
 def _largest_refuted(

@@ -141,6 +141,12 @@ def check_accounting(delta: float, accountant: str) -> None:
 def account(events: Sequence[Spend], delta: float, accountant: str) -> Guarantee:
     """Composes the events. Where PLD cannot give a sound and tighter figure, RDP's stands."""
     check_accounting(delta, accountant)
+    return _account(tuple(events), delta, accountant)
+
+
+# A run's plan, its statement and its report ask the same questions, and each takes about a second.
+@functools.lru_cache(maxsize=1024, typed=True)
+def _account(events: tuple[Spend, ...], delta: float, accountant: str) -> Guarantee:
     sums, selections = _by_kind(events)
     if not (sums or selections):
         return Guarantee(0.0, delta, accountant)
@@ -218,6 +224,11 @@ def loss_distribution(events: Sequence[Event], rough_epsilon: float) -> pld.Priv
     span = max(rough_epsilon, *map(_largest_loss_of_one_step, events))
     # A power of two, so that nearby questions share one cached step.
     spacing = 2.0 ** math.ceil(math.log2(max(span / _GRID_POINTS, 1e-9)))
+    return _composed(tuple(events), spacing)
+
+
+@functools.lru_cache(maxsize=2)
+def _composed(events: tuple[Event, ...], spacing: float) -> pld.PrivacyLossDistribution:
     composed = [
         _pld_of_one_step(each.sampling_rate, each.noise_multiplier, spacing).self_compose(
             each.steps

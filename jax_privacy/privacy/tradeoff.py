@@ -1,6 +1,7 @@
 """What a guarantee means for anyone who tests whether a record was in the training data."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,6 +29,11 @@ class Profile:
     @classmethod
     def of(cls, events: Sequence[Spend], delta: float) -> "Profile":
         """From ε=0 to the ε of this δ."""
+        return cls._of(tuple(events), delta)
+
+    @classmethod
+    @functools.lru_cache(maxsize=256)
+    def _of(cls, events: tuple[Spend, ...], delta: float) -> "Profile":
         guarantee = accounting.account(events, delta, "pld")
         if guarantee.epsilon > _LARGEST_EPSILON:
             return cls(np.zeros(1), np.ones(1))
