@@ -68,7 +68,11 @@ def plan(arguments: Namespace) -> None:
     else:
         from jax_privacy.privacy import bands
 
-        rows = {"bands": "" if config.privacy.tan_batch_size else bands.advice(solved), **rows}
+        rows = {
+            "with pld": planning.saving_with_pld(solved, config),
+            "bands": "" if config.privacy.tan_batch_size else bands.advice(solved),
+            **rows,
+        }
         lines = [f"{name:<14}{value}" for name, value in rows.items() if value]
         print(planning.describe(solved, config), *lines, sep="\n")
 

@@ -189,7 +189,6 @@ def describe(plan: Plan, config: ConfigDict, arrays: Mapping[str, Any] | None = 
         * (rate < config.optimizer.learning_rate and config.optimizer.transform is None),
         "clip norm": str(plan.clip_norm or "none"),
         "ε also covers": ", ".join(other.name for other in plan.others),
-        "with pld": _saving_with_pld(plan, config),
     }
     return "\n".join(f"{name:<14}{value}" for name, value in rows.items() if value)
 
@@ -203,7 +202,8 @@ def learning_rate(config: ConfigDict, plan: Plan) -> float:
     return float(settings.learning_rate)
 
 
-def _saving_with_pld(plan: Plan, config: ConfigDict) -> str:
+def saving_with_pld(plan: Plan, config: ConfigDict) -> str:
+    """Advice for `plan` alone, since solving for it takes seconds."""
     if plan.accountant != "rdp" or not plan.noise_multiplier or config.privacy.tan_batch_size:
         return ""
     tighter = dataclasses.replace(plan, accountant="pld")
