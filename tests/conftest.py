@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import tempfile
+from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = (
@@ -27,6 +28,10 @@ from jax_privacy import cli
 from jax_privacy.runtime import devices
 from tests import helpers, own
 
+# Linux allows a process 65,530 by default.
+_MAPS, _MOST_MEMORY_MAPS = Path("/proc/self/maps"), 25_000
+
+gc.set_threshold(50_000)
 devices.start()
 hypothesis.settings.register_profile(
     "seeded",
@@ -64,7 +69,20 @@ def here(tmp_path, monkeypatch):
 def forget_compiled_programs():
     """Each holds memory maps, and a process that runs out of those crashes inside XLA."""
     yield
+    forget()
+
+
+@pytest.fixture(autouse=True)
+def quick_garbage_collection():
+    """A run collects garbage several times, and would walk through all earlier tests' objects."""
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MOST_MEMORY_MAPS:
+        forget()
+    gc.freeze()
+
+
+def forget():
     jax.clear_caches()
+    gc.unfreeze()
     gc.collect()
 
 
