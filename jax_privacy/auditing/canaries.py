@@ -30,9 +30,16 @@ class _WithGradientCanaries(Objective):
     pull: float = 1.0
 
     def loss(self, weights: Weights, record: Batch, layout: Layout) -> jax.Array:
+        return super().loss(weights, record, layout) + self._pulled(weights, record)
+
+    def batched_losses(self, weights: Weights, batch: Batch, layout: Layout) -> jax.Array:
+        pulled = jax.vmap(self._pulled, (None, 0))(weights, batch)
+        return super().batched_losses(weights, batch, layout) + pulled
+
+    def _pulled(self, weights: Weights, record: Batch) -> jax.Array:
         spare = weights[SPARE_WEIGHTS]
         own = jnp.arange(len(spare)) == -2 - record.labels.ravel()[0]
-        return super().loss(weights, record, layout) + self.pull * jnp.sum(spare * own)
+        return self.pull * jnp.sum(spare * own)
 
 
 class GradientCanaries:

@@ -63,6 +63,13 @@ def test_correlated_noise_is_audited_as_closely(share, status, command, tmp_path
 
 
 @pytest.mark.slow
+def test_gradient_canaries_expose_training_without_clipping(command, tmp_path):
+    changes = {"privacy.mode": "none", "training.batch_size": 600, "optimizer.learning_rate": 0.01}
+    command("audit", *tiny_flags(changes), "--count=400", "--workdir=audit")
+    assert read_json(tmp_path / "audit" / "audit.json")["epsilon_lower_bound"] > 3
+
+
+@pytest.mark.slow
 def test_mislabelled_canaries_expose_training_without_privacy(command, tmp_path):
     def lower_bound(name, changes):
         memorising = {
