@@ -65,8 +65,12 @@ def empirical_epsilon(scores: np.ndarray, included: np.ndarray, plan: Plan) -> f
     low, high = np.log10(NOISE_RANGE) + np.array([1e-9, -1e-9])
     if not (plan.steps and refutes(scores, included, with_noise(high))):
         return 0.0
-    while high - low > 5e-4:
-        middle = (low + high) / 2
+    # The answer is nearly always within a factor of two of the plan's own σ, and each try is slow.
+    own = math.log10(plan.noise_multiplier or 1)
+    likely = [own + 0.3, own, own - 0.3]
+    while high - low > 1.2e-3:
+        likely = [each for each in likely if low < each < high]
+        middle = likely[0] if likely else (low + high) / 2
         low, high = (
             (low, middle) if refutes(scores, included, with_noise(middle)) else (middle, high)
         )
