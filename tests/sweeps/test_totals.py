@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 
+from jax_privacy.data import dataset
 from jax_privacy.data.sources.source import part_by_hash
 from jax_privacy.privacy.plan import Plan
+from jax_privacy.privacy.solve import solve
 from jax_privacy.sweeps import job
 from tests import helpers, own
 
@@ -133,3 +135,16 @@ def test_each_release_states_the_total_as_the_sweep_grows(here, sweep, command):
             assert f"Together they spend at most **{total}" in prose
             assert f"spend {total}" in table
             assert f"spend {total}" in command("verify", release).out
+
+
+def test_a_dry_run_reads_its_data_once_and_solves_each_plan_once(sweep, monkeypatch):
+    loads, load = [], dataset.load
+    monkeypatch.setattr(dataset, "load", lambda settings: loads.append(1) or load(settings))
+    cells = [
+        {"privacy.epsilon": epsilon, "optimizer.learning_rate": rate / 10}
+        for epsilon in (1.25, 2.25)
+        for rate in range(1, 6)
+    ]
+    solve.cache_clear()
+    assert sweep(cells, "--dry_run", "--config.privacy.solve_for=noise_multiplier").status == 0
+    assert (len(loads), solve.cache_info().misses) == (1, 2)
