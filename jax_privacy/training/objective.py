@@ -26,11 +26,11 @@ class Objective:
     transforms: tuple[Transform, ...] = ()
 
     def loss(self, weights: Weights, record: Batch, layout: Layout) -> jax.Array:
-        return self.of_logits(self._logits(weights, *self._views(record), layout), record)
+        return self.of_logits(self._logits(weights, *self.views_of(record), layout), record)
 
     def batched_losses(self, weights: Weights, batch: Batch, layout: Layout) -> jax.Array:
         """Each record's `loss`, with all their views in one pass. A NaN in one spoils them all."""
-        logits = self._logits(weights, *jax.vmap(self._views)(batch), layout)
+        logits = self._logits(weights, *jax.vmap(self.views_of)(batch), layout)
         return jax.vmap(self.of_logits)(logits.reshape(len(batch.keys), -1, logits.shape[1]), batch)
 
     def _logits(
@@ -63,9 +63,9 @@ class Objective:
     def views_per_image(self, record: Batch) -> int:
         if not self.transforms:
             return self.views.multiplicity
-        return int(jax.eval_shape(self._views, record)[0].shape[1])
+        return int(jax.eval_shape(self.views_of, record)[0].shape[1])
 
-    def _views(self, record: Batch) -> tuple[jax.Array, jax.Array]:
+    def views_of(self, record: Batch) -> tuple[jax.Array, jax.Array]:
         """By slot and view: the model's inputs, and two words for each one's dropout."""
         slots, count = len(record.labels), self.views.multiplicity
         key = jax.random.wrap_key_data(record.keys, impl="threefry2x32")

@@ -9,7 +9,7 @@ import numpy as np
 import optax
 
 from jax_privacy.data.records import Batch
-from jax_privacy.models.model import Weights
+from jax_privacy.models.model import Model, Weights
 from jax_privacy.privacy import clipping
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.training.objective import Objective
@@ -46,16 +46,15 @@ class Recipe:
     clipping_rule: clipping.Rule = clipping.flat
     # For this many updates, only the head is trained.
     head_steps: int = 0
-    # The model is its head's weight matrix and bias, applied to the inputs as they are stored.
-    is_one_dense_layer: bool = False
+    # If set, the model is this one, which nothing trains, and then the head's matrix and bias.
+    before_dense: Model | None = None
 
     @property
     def has_outer_product_gradients(self) -> bool:
         """Whether a record's gradient is its one input times the gradient of its logits."""
         is_plain = self.clipping_rule is clipping.flat and self.objective.precision == "float32"
-        has_one_input = self.record.inputs.shape[:2] == (1, 1)
         is_whole = self.trainable == self.head and len(self.head) == 2
-        return self.is_one_dense_layer and is_plain and has_one_input and is_whole
+        return bool(self.before_dense) and is_plain and is_whole and self.views_per_record == 1
 
     @property
     def is_unclipped(self) -> bool:

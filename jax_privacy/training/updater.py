@@ -11,7 +11,7 @@ import numpy as np
 import optax
 
 from jax_privacy.data.records import Batch
-from jax_privacy.models.model import Weights
+from jax_privacy.models.model import Mode, Weights
 from jax_privacy.privacy.clipping import clipped_outer_sum, clipped_sum, reshaped
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
@@ -206,8 +206,14 @@ def _by_outer_products(
     recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch
 ) -> Any:
     """`accumulate` for a linear head, in two matrix products: no record's gradient is made."""
+
+    def input_of(record: Batch) -> jax.Array:
+        assert recipe.before_dense
+        views, _ = recipe.objective.views_of(record)
+        return recipe.before_dense.apply(state.frozen, views[0], Mode()).ravel()
+
     bias, matrix = sorted(recipe.head, key=lambda name: state.weights[name].ndim)
-    inputs = batch.inputs.reshape(len(batch.inputs), -1)
+    inputs = jax.vmap(input_of)(batch)
     logits = inputs @ state.weights[matrix] + state.weights[bias][None]
     losses, errors = jax.vmap(jax.value_and_grad(recipe.objective.of_logits))(
         logits[:, None], batch

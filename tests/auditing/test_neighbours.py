@@ -10,7 +10,7 @@ from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training import batches, trainer
 from jax_privacy.training.layout import path_timing
 from tests import helpers
-from tests.backbones import save_dinov2, save_resnet
+from tests.backbones import save_dinov2, save_resnet, save_vit
 
 FAMILIES = {
     "wrn": {"model.name": "wrn"},
@@ -26,11 +26,18 @@ FAMILIES = {
         "augment.crop_padding": 0,
         "data.group_column": "patient",
     },
+    "outer products": {
+        "model.name": "linear",
+        "model.normalise_features": True,
+        "augment.multiplicity": 1,
+        "augment.crop_padding": 0,
+    },
+    "vit, lora": {"model.weights": save_vit, "model.lora_rank": 2},
     "resnet": {"model.weights": save_resnet, "model.trainable": "head,layer4_1_conv2"},
     "dinov2": {"model.weights": save_dinov2, "data.image_size": 14},
     "own model": {"model.function": helpers.jax_privacy.load_config("ode_net").model.function},
 }
-WITHOUT_OUR_CONVOLUTIONS = ("cached features, groups", "own model")
+WITHOUT_OUR_CONVOLUTIONS = ("cached features, groups", "outer products", "vit, lora", "own model")
 
 
 def summed(folder, rows, changes, same_keys):
@@ -75,8 +82,8 @@ def summed(folder, rows, changes, same_keys):
 def test_one_record_moves_the_sum_by_at_most_one_and_changes_nothing_else(
     family, conv, tmp_path, monkeypatch
 ):
-    # cuDNN takes a step's records in one call, so there they must share a step to test anything.
-    size = 4 if conv == "cudnn" else 1
+    # These take a step's records in one call, so there they must share a step to test anything.
+    size = 4 if conv == "cudnn" or family == "outer products" else 1
     changes = {**FAMILIES[family], "training.conv": conv, "training.per_device_batch_size": size}
     if "model.weights" in changes:
         changes["model.weights"] = str(changes["model.weights"](tmp_path / "backbone"))

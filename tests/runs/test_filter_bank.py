@@ -11,6 +11,7 @@ from jax_privacy.models.networks.filter_bank import FilterBank
 from jax_privacy.privacy.clipping import clipped_outer_sum, clipped_sum
 from jax_privacy.runs import running
 from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.training.recipe import Recipe
 from tests import helpers
 
 SMALL = {
@@ -68,7 +69,11 @@ def test_the_recipe_learns_resumes_exactly_and_its_release_scores_the_same(tmp_p
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("changes", "is_quick"),
-    [({"task.balance": True, "task.label_smoothing": 0.1}, True), ({"augment.flip": True}, False)],
+    [
+        ({"task.balance": True, "task.label_smoothing": 0.1}, True),
+        ({"augment.flip": True, "model.feature_statistics": "mean"}, True),
+        ({"augment.flip": True, "augment.multiplicity": 2}, False),
+    ],
 )
 def test_whitening_once_and_outer_products_change_only_the_speed(
     changes, is_quick, tmp_path, monkeypatch
@@ -83,8 +88,9 @@ def test_whitening_once_and_outer_products_change_only_the_speed(
     config = small({**changes, "model.symmetric": False, "training.batch_size": 300})
     jax_privacy.train(config, tmp_path / "quick")
     monkeypatch.setattr(Setup, "whitens_once", property(lambda _: False, lambda *_: None))
+    assert recipes[0].has_outer_product_gradients == is_quick
+    monkeypatch.setattr(Recipe, "has_outer_product_gradients", False)
     jax_privacy.train(config, tmp_path / "plain")
-    assert [each.has_outer_product_gradients for each in recipes] == [is_quick, False]
     quick, plain = (helpers.flat(helpers.weights(tmp_path / name)) for name in ("quick", "plain"))
     np.testing.assert_allclose(quick, plain, atol=1e-4)
 

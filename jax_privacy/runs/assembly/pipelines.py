@@ -22,6 +22,7 @@ class EndToEnd:
     """Every update takes images through the whole network."""
 
     caches_features: ClassVar[bool] = False
+    before_dense: ClassVar[None] = None
 
     model: Model
     views: Augmentation
@@ -51,6 +52,8 @@ class HeadOnFeatures:
     model: Model
     views: CachedViews
     cache: FeatureCache
+    # If `model` ends in one dense layer, all that comes before that.
+    before_dense: Model | None
     # If set, `model` takes features that have been through it already.
     whitening: Model | None = None
 
@@ -69,7 +72,11 @@ class HeadOnFeatures:
             blueprint.preprocessing,
             architecture.features_as_json(),
         )
-        return cls(head, CachedViews(views.multiplicity if views.flip else 1, views.flip), cache)
+        before_dense = None
+        if isinstance(architecture, WithLinearHead):
+            before_dense = Model(lambda x, _: architecture.prepared(x), head.input_shape)
+        cached_views = CachedViews(views.multiplicity if views.flip else 1, views.flip)
+        return cls(head, cached_views, cache, before_dense)
 
     def on_whitened(self, blueprint: Blueprint) -> "HeadOnFeatures":
         """The same head and weights, for features that `whitened` has prepared."""
@@ -80,8 +87,12 @@ class HeadOnFeatures:
             architecture.prepared(features)  # Only so that the statistics stay among its weights.
             return architecture.dense(features, mode, len(blueprint.classes))
 
-        whitening = Model(lambda features, _: architecture.prepared(features), shape)
-        return dataclasses.replace(self, model=Model(head, shape), whitening=whitening)
+        return dataclasses.replace(
+            self,
+            model=Model(head, shape),
+            before_dense=Model(lambda features, _: features, shape),
+            whitening=self.before_dense,
+        )
 
     def whitened(self, features: Split, weights: Arrays) -> Split:
         assert self.whitening

@@ -251,8 +251,7 @@ class Setup:
             record,
             hooks.clipping_rule,
             training.head_steps,
-            is_one_dense_layer=isinstance(pipeline, pipelines.HeadOnFeatures)
-            and bool(pipeline.whitening),
+            pipeline.before_dense,
         )
         if training.head_steps and not found.head:
             raise UserError("training.head_steps is set, but model.trainable leaves the head out.")
