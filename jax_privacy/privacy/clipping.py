@@ -76,6 +76,7 @@ def clipped_outer_sum(
 
     The norm comes from the very factors that are multiplied, so the bound holds whatever they are.
     """
+    inputs, errors = jax.lax.optimization_barrier((inputs, errors))
     # A square can underflow to zero while its product with a huge input still counts.
     squares = jnp.maximum(errors * errors, jnp.finfo(jnp.float32).tiny).sum(axis=1)
     norms = jnp.sqrt(squares) * jnp.sqrt(jnp.sum(inputs * inputs, axis=1) + 1)

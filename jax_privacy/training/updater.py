@@ -174,6 +174,9 @@ def _way_to_accumulate(recipe: Recipe, layout: Layout) -> Callable[..., Total]:
 def _in_one_pass(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Any:
     """`accumulate` with no clipping, as ordinary training does it: one gradient of the sum."""
     present = batch.shares[:, 0] > 0
+    # Padding takes a real record's labels, since a user's loss may be NaN for blank ones.
+    rows = jnp.where(present, jnp.arange(len(present)), 0)
+    batch = batch._replace(labels=batch.labels[rows])
 
     def loss(weights: Weights) -> tuple[jax.Array, jax.Array]:
         losses = recipe.objective.batched_losses({**state.frozen, **weights}, batch, layout)

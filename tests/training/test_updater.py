@@ -18,6 +18,7 @@ from jax_privacy.models.networks.wide_resnet import WideResNet
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runtime.devices import first_copy
+from jax_privacy.tasks.multi_label import MultiLabel
 from jax_privacy.training import batches
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.objective import Objective
@@ -114,6 +115,19 @@ def test_with_no_clipping_one_pass_equals_each_records_own_gradient(model, layou
 def test_with_no_clipping_a_record_that_is_not_finite_still_adds_nothing():
     trainer = toys.toy([[3, 4], [np.nan, 1], [1, 0], [np.inf, 0]], clip_norm=None)
     assert_allclose(toys.noisy_sums(trainer), [[4, 4]])
+
+
+def test_with_no_clipping_padding_has_real_labels():
+    objective = Objective(
+        Model(toys.two_equal_layers, (2,)),
+        toys.GivenViews(1),
+        task=MultiLabel(),
+        losses=lambda logits, targets: logits[:, 0] / targets.sum(),
+    )
+    records = toys.records_of(np.ones((3, 1, 2), "f"), np.ones((3, 1), np.int32))
+    recipe = toys.recipe_for(Plan(3, 3, 1, 0.0, None, 1e-5), objective, records)
+    with toys.trainer_for(recipe, records, Layout(1, 8, "patches")) as trainer:
+        assert not trainer.updater.met_non_finite(trainer._try_total_in_layout(lambda _: None))
 
 
 def test_with_no_clipping_the_gradient_norm_is_right_on_average():

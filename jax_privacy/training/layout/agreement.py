@@ -76,7 +76,8 @@ def _sum_of_two(updater: Updater, state: State) -> Weights:
     else:
         steps = [made_up.records(updater.recipe, size)]
         steps[0].shares[2:] = 0  # Padding.
-        steps[0].shares[2:3] = np.inf  # A gradient that is not finite.
+        # A gradient that is not finite. Without clipping, the trainer's redo is what drops it.
+        steps[0].shares[2:3] = 0 if updater.recipe.is_unclipped else np.inf
     calls = [updater.devices.replicate(_as_call(each, updater.layout)) for each in steps]
     total: Weights = devices.first_copy(
         updater.total(updater.devices.replicate(state), calls).gradient

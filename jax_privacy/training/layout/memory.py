@@ -105,13 +105,16 @@ def guess_for_record(recipe: Recipe, layout: Layout) -> int:
 
 
 def activations_of_record(recipe: Recipe, layout: Layout) -> int:
-    """What one more record adds to the values that a batched backward pass is handed."""
+    """What one more record adds to the values that a batched backward pass is handed.
+
+    Frozen layers count as well, since their activations pass through memory too.
+    """
 
     def saved(state: State, batch: Batch) -> Any:
         def losses(weights: Weights) -> jax.Array:
-            return recipe.objective.batched_losses({**state.frozen, **weights}, batch, layout)
+            return recipe.objective.batched_losses(weights, batch, layout)
 
-        return jax.vjp(losses, state.weights)[1]
+        return jax.vjp(losses, state.last)[1]
 
     def size(count: int) -> int:
         batch = jax.tree.map(lambda x: x.update(shape=(count, *x.shape)), recipe.record)

@@ -190,3 +190,13 @@ def test_the_limit_of_a_container_or_job_counts(own, folder, limit, used, tmp_pa
         (tmp_path / place / limit).write_text(f"{most}\n")
         (tmp_path / place / "memory.stat").write_text(f"file 500\n{used} 300\n")
     assert memory._free_in_container(tmp_path, own) == 700
+
+
+def test_without_clipping_a_frozen_body_still_counts_towards_a_steps_size():
+    whole, head = (
+        memory.activations_of_record(
+            recipe_of(tiny_config({"privacy.mode": "none", "model.trainable": trainable})), AUTO
+        )
+        for trainable in ("all", "head")
+    )
+    assert head == whole > 28 * 28 * 4

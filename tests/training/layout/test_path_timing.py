@@ -170,3 +170,8 @@ def test_the_check_allows_for_rounding_but_not_for_one_wrong_layer(precision, mo
 
     replace_convolution(monkeypatch, "cudnn", wrong_in_the_first_layer)
     assert "wide_res_net/First_conv/w" in expected.difference(Updater(recipe, layout)).wrong
+
+
+def test_a_run_without_clipping_gets_the_quick_path_too(gpu, capsys):
+    assert gpu.choice({"privacy.mode": "none"}) == "cudnn"
+    assert "Warning" not in capsys.readouterr().err
