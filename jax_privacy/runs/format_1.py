@@ -37,6 +37,9 @@ def require_safe(folder: SharedFolder, setup: Setup, plan: Plan) -> None:
 
 def _feels_padding(setup: Setup, plan: Plan) -> bool:
     """Whether a record's gradient depends on the image in a slot that has no share."""
+    # Format 1 showed such a model all of a record's images together, which is no longer done.
+    if setup.model.mixes_images and not setup.model.is_random:
+        return True
     recipe = setup.recipe(plan)
     record = Batch(*(each[0, :2] for each in made_up.records(recipe, 1)[:4]))
     record.shares[:] = 1, 0
