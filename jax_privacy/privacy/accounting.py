@@ -32,6 +32,7 @@ _SMALLEST_PLD_DELTA_PER_STEP = 1e-14
 _LARGEST_PLD_EPSILON = 500.0
 # Any grid gives an upper bound. This many points keep it tight and take a fraction of a second.
 _GRID_POINTS = 20_000
+_MOST_COMPOSED_POINTS = 2**22
 
 
 @dataclasses.dataclass(frozen=True)
@@ -222,20 +223,36 @@ def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
 def loss_distribution(events: Sequence[Event], rough_epsilon: float) -> pld.PrivacyLossDistribution:
     """The composed privacy loss, rounded pessimistically to a grid that suits its size."""
     span = max(rough_epsilon, *map(_largest_loss_of_one_step, events))
+    finest = max(span / _GRID_POINTS, 1e-9, *map(_finest_spacing_that_fits, events))
     # A power of two, so that nearby questions share one cached step.
-    spacing = 2.0 ** math.ceil(math.log2(max(span / _GRID_POINTS, 1e-9)))
-    return _composed(tuple(events), spacing)
+    return _composed(tuple(events), 2.0 ** math.ceil(math.log2(finest)))
+
+
+def _finest_spacing_that_fits(event: Event) -> float:
+    """dp-accounting keeps a composed range of about the loss's variance over one step's range.
+
+    With many steps and a large δ, that is far wider than ε, and could fill the memory.
+    """
+    # The divergence of order 2 stands in for the variance, which it equals without sampling.
+    variance = float(_rdp([event])[list(rdp.DEFAULT_RDP_ORDERS).index(2)])
+    return variance / _largest_loss_of_one_step(event) / _MOST_COMPOSED_POINTS
 
 
 @functools.lru_cache(maxsize=2)
 def _composed(events: tuple[Event, ...], spacing: float) -> pld.PrivacyLossDistribution:
     composed = [
-        _pld_of_one_step(each.sampling_rate, each.noise_multiplier, spacing).self_compose(
-            each.steps
-        )
+        _repeated(_pld_of_one_step(each.sampling_rate, each.noise_multiplier, spacing), each.steps)
         for each in events
     ]
     return functools.reduce(lambda first, second: first.compose(second), composed)
+
+
+def _repeated(step: pld.PrivacyLossDistribution, count: int) -> pld.PrivacyLossDistribution:
+    if count > 10_000:
+        # dp-accounting would make it dense too, but first works out size**count, for up to hours.
+        added = None if step._symmetric else step._pmf_add.to_dense_pmf()
+        step = pld.PrivacyLossDistribution(step._pmf_remove.to_dense_pmf(), added)
+    return step.self_compose(count)
 
 
 def _largest_loss_of_one_step(event: Event) -> float:

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.stats
+from dp_accounting.pld import common
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from jax_privacy.errors import UserError
+from jax_privacy.privacy import accounting
 from jax_privacy.privacy.accounting import Event, Guarantee, account, round_up
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
@@ -85,6 +87,27 @@ def test_at_rate_one_no_allowed_plan_is_below_the_closed_form(sigma, steps, delt
         mu = mpmath.sqrt(steps) / sigma
         upper, lower = (mpmath.ncdf(-epsilon / mu + sign * mu / 2) for sign in (1, -1))
         assert upper - mpmath.exp(epsilon) * lower <= delta
+
+
+@pytest.mark.parametrize(
+    ("rate", "sigma", "delta"), [(1.0, 2.6e6, 0.01), (1.0, 22_000.0, 0.5), (0.003, 200.0, 0.99)]
+)
+def test_a_billion_steps_at_a_large_delta_fit_in_memory(rate, sigma, delta, monkeypatch):
+    def measure(probabilities, count, tail):
+        low, high = common.compute_self_convolve_bounds(probabilities, count, tail)
+        raise MemoryError(high - low)
+
+    monkeypatch.setattr(common, "self_convolve", measure)
+    with pytest.raises(MemoryError) as wanted:
+        account([Event("updates", rate, sigma, 10**9)], delta, "pld")
+    assert wanted.value.args[0] < 2**24
+
+
+@pytest.mark.parametrize("rate", [1.0, 0.01])
+def test_many_steps_compose_as_dp_accounting_does(rate):
+    step = accounting._pld_of_one_step(rate, 100.0, 2.0**-12)
+    ours, theirs = accounting._repeated(step, 20_000), step.self_compose(20_000)
+    assert ours.get_epsilon_for_delta(1e-5) == theirs.get_epsilon_for_delta(1e-5)
 
 
 def test_where_the_grid_rounds_too_much_another_figure_is_given():
