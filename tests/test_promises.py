@@ -106,7 +106,8 @@ def test_a_stored_release_of_format_3_opens_and_verifies(command):
     release = STORED.with_name("format_3") / "release"
     assert command("verify", release).status == 0
     model = jax_privacy.load_model(release)
-    assert (model.privacy["format_version"], model.privacy["bands"]) == (3, 2)
+    assert json.loads((release / "privacy.json").read_text())["format_version"] == 3
+    assert model.privacy["bands"] == 2
     assert model.probabilities(np.zeros((8, 8), np.uint8)).shape == (1, 10)
 
 

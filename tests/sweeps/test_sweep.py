@@ -140,7 +140,7 @@ def test_the_table_has_median_and_range_counts_old_runs_and_keeps_names_as_text(
                 )
     markdown = tables.write(tmp_path)
     assert (
-        r"| =a\|b & \<c>_50% \\input{x} $ | 0.719 | 1e-05 | pld | "
+        r"| =a\|b & &lt;c>\_50% \\input{x} \$ | 0.719 | 1e-05 | pld | "
         "60.00 | 50.00 to 90.00 | 3 of 4 | 86.0 |" in markdown
     )
     assert "the 4 run(s)" in markdown
