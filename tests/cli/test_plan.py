@@ -148,6 +148,7 @@ def test_unknown_configs_and_flags(command):
     assert "Did you mean --config.privacy.epsilon?" in outcome.err
 
 
+@pytest.mark.slow
 def test_output_survives_a_locale_without_greek(monkeypatch):
     monkeypatch.setattr(
         "sys.stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True)

@@ -3,6 +3,7 @@ import sys
 
 PROGRAM = """
 import jax, jax.numpy as jnp, numpy as np
+import pytest
 from jax_privacy import load_config
 from jax_privacy.config.flat import storable
 
@@ -19,6 +20,7 @@ def digests(name):
     return subprocess.run(words, capture_output=True, text=True, check=True).stdout.split()
 
 
+@pytest.mark.slow
 def test_code_has_the_same_digest_in_every_process():
     """Or else a run could not resume, and would start again in another default folder."""
     first, again, other = map(digests, ("one", "one", "two"))

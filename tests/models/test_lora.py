@@ -23,6 +23,7 @@ def adapted(architecture):
     return model, lora, weights, factors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("remat", [False, True])
 @pytest.mark.parametrize("architecture", [ViT(2, 64, patch_size=4), TanhCNN()], ids=["vit", "cnn"])
 def test_outputs_and_gradients_are_those_of_the_merged_weights(architecture, remat):

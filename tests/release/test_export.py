@@ -27,6 +27,7 @@ VARIANTS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "changes"), VARIANTS, ids=str)
 def test_every_network_gives_the_same_in_onnx(name, changes):
     architecture = registry.from_settings(
@@ -49,6 +50,7 @@ def test_every_network_gives_the_same_in_onnx(name, changes):
     np.testing.assert_allclose(session.run(None, {"images": images})[0], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [
@@ -100,6 +102,7 @@ def test_the_readme_gives_what_predict_does(here, command, changes):
     assert command("verify", "run").status == 1
 
 
+@pytest.mark.slow
 def test_a_model_that_disagrees_is_not_written(here, command, monkeypatch):
     jax_privacy.train(own.config({"optimizer.learning_rate": 0.01}), "run")
     monkeypatch.setitem(onnx_graph._ELEMENTWISE, "sub", "Add")

@@ -37,6 +37,7 @@ def mentions(folder, *texts):
     return [place for place, text in [*found.items(), *enumerate(texts)] if exact.search(text)]
 
 
+@pytest.mark.slow
 def test_the_count_has_the_noise_that_the_plan_pays_for(here, settings):
     config = own.config(settings)
     (paid,) = jax_privacy.plan(config).others

@@ -16,6 +16,7 @@ from jax_privacy.runs.assembly.setup import Setup
 from tests import backbones, helpers, own
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_found_and_everything_measured_is_paid_for(here):
     rows = []
     for number in range(400):
@@ -70,6 +71,7 @@ def test_a_rare_class_is_found_and_everything_measured_is_paid_for(here):
         assert again[name] == pytest.approx(result[name], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_balanced_run_resumes_exactly_and_is_calibrated_only_once(here, monkeypatch):
     for number in range(200):
         helpers.save_image(here / "img/a" / f"more{number}.png", 100 + number, (8, 8))

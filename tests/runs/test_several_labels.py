@@ -27,6 +27,7 @@ def table(here):
     return {**settings, "data.group_column": "patient", "data.images_per_group": 2}
 
 
+@pytest.mark.slow
 def test_they_are_learned_released_scored_and_predicted(here, table, command):
     quick = {"privacy.noise_multiplier": 0.5, "training.steps": 30, "training.batch_size": 32}
     config = own.config(
@@ -52,6 +53,7 @@ def test_they_are_learned_released_scored_and_predicted(here, table, command):
         model.evaluate(own.config({**table, "data.label_column": "red"}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gradient", "mislabelled"])
 def test_an_audit_takes_them(table, command, kind):
     flags = own.flags(

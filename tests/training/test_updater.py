@@ -171,6 +171,7 @@ def test_one_huge_record_moves_the_sum_by_at_most_one(model, views, conv, precis
     assert 0.999 < shift_from_one_huge_record(model, views, conv, precision) <= 1 + 1e-5
 
 
+@pytest.mark.slow
 def test_only_uint8_images_and_no_float64_reach_the_device():
     records = toys.records_of(IMAGES, LABELS)
     model = Model(TanhCNN().network(3), (8, 8, 3))

@@ -89,6 +89,7 @@ def test_a_few_dark_images_are_only_warned_of(tmp_path, capsys):
     assert "3 images use so little" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_twelve_bit_scans_are_refused_without_a_window_and_with_it_are_their_twins(here):
     save_twins(here, 4095)
     for action in (jax_privacy.plan, lambda config: jax_privacy.train(config, "refused")):
@@ -113,6 +114,7 @@ def test_twelve_bit_scans_are_refused_without_a_window_and_with_it_are_their_twi
     ]
 
 
+@pytest.mark.slow
 def test_a_run_that_began_before_its_data_was_doubted_can_finish(here, monkeypatch, capsys):
     save_twins(here, 4095)
     config = own.config({"data.path": "deep"})

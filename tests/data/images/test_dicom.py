@@ -133,6 +133,7 @@ def rendered_by_pydicom(path):
         ]
 
 
+@pytest.mark.slow
 def test_pydicoms_own_files_match_its_rendering_or_are_refused_with_a_cause():
     matched = 0
     for path in SHIPPED:
@@ -164,6 +165,7 @@ def test_fuzzed_files_give_a_picture_or_an_error_that_quotes_nothing(syntax, mon
     assert not caplog.records
 
 
+@pytest.mark.slow
 def test_files_with_no_extension_train_and_no_header_field_reaches_any_output(here, command):
     for number in range(12):
         values = np.random.default_rng(number).integers(0, 1000, (8, 8), np.uint16)

@@ -20,6 +20,7 @@ def decodes(here, monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_training_and_predicting_decode_each_once_and_learn_the_same(
     here, decodes, command, monkeypatch
 ):

@@ -42,6 +42,7 @@ def test_arrays_pillow_images_and_paths_are_the_same_data(tmp_path):
     assert len(prints) == 1
 
 
+@pytest.mark.slow
 def test_predict_takes_whatever_train_takes_and_one_image_gets_one_label(here):
     config = own.config({"data.image_size": 8})
     data = {"train": {"images": IMAGES, "labels": np.array(["x", "y", "z"])[LABELS]}}
@@ -79,6 +80,7 @@ def test_a_pillow_image_is_turned_upright_and_left_as_it_was(tmp_path):
         assert (load(data, holdout=0).train.read(np.arange(2)) == IMAGES[:2]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_a_file", [False, True])
 def test_groups_are_the_records_even_with_no_setting(here, in_a_file):
     part = {"images": IMAGES, "labels": LABELS, "groups": np.arange(30) // 3}
@@ -201,6 +203,7 @@ def test_a_window_for_floats_leaves_eight_bit_images_alone_and_a_wrong_one_is_no
     assert "data.window leaves most images" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_budgets_of_groups_that_have_no_name_are_not_added(here):
     def data(size):
         return {"train": {"images": IMAGES, "labels": LABELS, "groups": np.arange(30) // size}}

@@ -77,6 +77,7 @@ def load(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_every_format_and_arrays_give_the_same_weights(here):
     rows, data = [["Image Index", "dx", "Patient", "set", "age"]], {}
     for number in range(24):
