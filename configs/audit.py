@@ -2,7 +2,7 @@
 
 Source:    our own settings
 Command:   jax-privacy audit --config=configs/audit.py
-Cost:      under a minute on two CPU cores
+Cost:      a minute or two on two CPU cores
 Accuracy:  not of interest: see docs/privacy.md for the bound that it measures
 """
 
