@@ -1,9 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
 PROGRAM = """
 import jax, jax.numpy as jnp, numpy as np
-import pytest
 from jax_privacy import load_config
 from jax_privacy.config.flat import storable
 
