@@ -2,7 +2,7 @@
 
 Source:    our own, chosen on held-out training images of CIFAR-10. Only ε needs setting
 Command:   python run.py --config=configs/cifar10_best.py --config.privacy.epsilon=1
-Cost:      a few minutes on two CPU cores, and 4 GB of disk for the features
+Cost:      under ten minutes on two CPU cores, and 2 GB of disk for the features
 Accuracy:  see docs/results.md (measured)
 """
 
