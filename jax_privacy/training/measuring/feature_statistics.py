@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from jax_privacy import console
 from jax_privacy.data.records import Batch, Records
 from jax_privacy.models import layers
 from jax_privacy.models.networks.scattering_nets import STATISTICS
@@ -23,6 +24,7 @@ _SMALLEST_EIGENVALUE, _SHARE_OF_NOISE = 1.0, 0.5
 
 def measure(kind: str, records: Records, plan: Plan, secret: Secret) -> dict[str, np.ndarray]:
     """'mean' centres every feature. 'channel' gives each channel mean 0 and variance 1."""
+    console.say("Measuring the features' statistics, privately.")
     shape = records.shapes.inputs.shape[2:]
     if len(shape) < 3:
         return _for_a_linear_head(kind, records, plan, secret)
