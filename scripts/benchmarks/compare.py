@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from protocol import WORKLOADS
@@ -24,12 +25,57 @@ PROGRAMS = {
     "Opacus": (ROOT / ".venv-torch/bin/python", "torch_peers.py"),
     "jax-privacy": (ROOT / ".venv-deepmind/bin/python", "deepmind_peer.py"),
 }
+OTHER_PROGRAMS = {
+    "other paths": (sys.executable, "other_paths.py"),
+    "backbones": (ROOT / ".venv-torch/bin/python", "torch_backbones.py"),
+}
 # The least that our views per second should be, as a multiple of each peer's.
 TARGETS = {
     "wrn-16-4-k16": {"PyTorch, not private": 1.4, "Opacus": 3, "jax-privacy": 2},
-    "wrn-16-4-k1": {"Opacus": 2, "jax-privacy": 1.5},
+    "wrn-16-4-k1": {"PyTorch, not private": 1.25, "Opacus": 2, "jax-privacy": 1.5},
     "tanh-cnn": {"Opacus": 2.5},
 }
+
+
+class Duel(NamedTuple):
+    """One of our other paths against one peer, at the best of that peer's `choices`."""
+
+    ours: str
+    job: dict
+    peer: str
+    program: str
+    theirs: str
+    choices: dict
+    target: float
+
+
+def unclipped_duel(network, sizes):
+    job, choices = {"network": network}, {"batch_size": sizes}
+    return Duel("unclipped", job, "plain JAX", "other paths", "plain_jax", choices, 0.8)
+
+
+def features_duel(model, size):
+    job = {"model": model, "size": size}
+    choices = {"images": [8, 32], "channels_last": [True, False], "compiled": [False, True]}
+    return Duel("features", job, "PyTorch", "backbones", "features", choices, 1)
+
+
+def tuning_duel(rank):
+    job = {"model": "facebook/dinov2-small", "size": 224, "rank": rank}
+    choices = {"images": [4, 8], "ghost": [False, True]}
+    return Duel("tuning", job, "Opacus", "backbones", "tuning", choices, 1.5)
+
+
+DUELS = {
+    "unclipped-wrn": unclipped_duel("wrn", [64, 256]),
+    "unclipped-perceptron": unclipped_duel("perceptron", [512]),
+    "head": Duel("head", {}, "two products in NumPy", "other paths", "two_products", {}, 0.5),
+    "resnet-50-features": features_duel("microsoft/resnet-50", 224),
+    "dinov2-features": features_duel("facebook/dinov2-small", 224),
+    "dinov2-all-layers": tuning_duel(0),
+    "dinov2-lora": tuning_duel(8),
+}
+TARGETS |= {name: {duel.peer: duel.target} for name, duel in DUELS.items()}
 
 
 def choices(peer, name):
@@ -51,7 +97,7 @@ class Contender:
     """A process that has made its first update, and waits to be timed."""
 
     def __init__(self, program, workload, variant, cache):
-        python, script = PROGRAMS[program]
+        python, script = (PROGRAMS | OTHER_PROGRAMS)[program]
         started = time.perf_counter()
         self._process = subprocess.Popen(
             [python, HERE / script, workload, json.dumps(variant)],
@@ -86,10 +132,10 @@ class Contender:
         return json.loads(line)
 
 
-def best_variant(peer, workload, cache):
+def best_variant(peer, workload, cache, options=None):
     """Searched once on each machine, and kept beside the peers' environments."""
     known = json.loads(BEST_VARIANTS.read_text()) if BEST_VARIANTS.exists() else {}
-    key = f"{peer} on {workload}"
+    key = f"{peer} on {workload}" + (f" from {options}" if options else "")
     if key in known:
         return known[key]
 
@@ -102,7 +148,7 @@ def best_variant(peer, workload, cache):
         print(f"{key}, {variant}: {found:,.1f} views/s", file=sys.stderr)
         return found
 
-    options = choices(peer, workload)
+    options = choices(peer, workload) if options is None else options
     best = {setting: values[0] for setting, values in options.items()}
     if workload == "wrn-28-10-k16":  # Each try would take minutes.
         return {**best_variant(peer, "wrn-16-4-k16", cache), "views": best["views"]}
@@ -116,12 +162,13 @@ def best_variant(peer, workload, cache):
 
 
 def race(entries, workload, options, cache):
+    """`entries` has each contender's program and variant, and maybe a workload of its own."""
     with contextlib.ExitStack() as stack:
         field = {
             label: stack.enter_context(
-                contextlib.closing(Contender(program, workload, variant, cache))
+                contextlib.closing(Contender(program, next(iter(own), workload), variant, cache))
             )
-            for label, (program, variant) in entries.items()
+            for label, (program, variant, *own) in entries.items()
         }
         for _ in range(options.rounds):
             for contender in field.values():
@@ -165,6 +212,13 @@ def matrix_product_rate():
 def compare(workload, options, cache):
     entries = {"ours": ("ours", {}), "ours, not private": ("ours", {"privacy.mode": "none"})}
     entries |= {peer: (peer, best_variant(peer, workload, cache)) for peer in list(PROGRAMS)[1:]}
+    eager = entries["PyTorch, not private"]
+    entries["PyTorch, compiled"] = eager[0], {**eager[1], "compiled": True}
+    if has_bfloat16():
+        entries["PyTorch, compiled, bfloat16"] = (
+            eager[0],
+            {**eager[1], "compiled": True, "bfloat16": True},
+        )
     field = race(entries, workload, options, cache)
     report(workload, entries, field)
     work = field["PyTorch, not private"].facts["flops_per_view"] * statistics.median(
@@ -175,6 +229,29 @@ def compare(workload, options, cache):
         f"\nCounted as direct convolutions, ours does {work / 1e9:,.0f} GFLOP/s: "
         f"{work / machine:.0%} of this machine's {machine / 1e9:,.0f} in a large matrix product."
     )
+
+
+def has_bfloat16():
+    return "_bf16" in Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else False
+
+
+def duel(name, options, cache):
+    each = DUELS[name]
+    fixed = {setting: [value] for setting, value in each.job.items()}
+    best = best_variant(each.program, each.theirs, cache, fixed | each.choices)
+    entries = {
+        "ours": ("other paths", each.job, each.ours),
+        each.peer: (each.program, best, each.theirs),
+    }
+    report(name, entries, race(entries, name, options, cache))
+
+
+def feature_sizes(options, cache):
+    entries = {
+        f"{size} pixels": ("other paths", {"model": "microsoft/resnet-50", "size": size})
+        for size in (112, 96, 64, 32)
+    }
+    report("ResNet-50's features, by size", entries, race(entries, "features", options, cache))
 
 
 def scaling(options, cache):
@@ -196,7 +273,7 @@ def start_up():
 
 
 def main():
-    parts = [*WORKLOADS, "scaling", "start-up"]
+    parts = [*WORKLOADS, *DUELS, "feature-sizes", "scaling", "start-up"]
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--rounds", type=int, default=3)
@@ -207,6 +284,10 @@ def main():
         for part in options.only:
             if part == "scaling":
                 scaling(options, cache)
+            elif part in DUELS:
+                duel(part, options, cache)
+            elif part == "feature-sizes":
+                feature_sizes(options, cache)
             elif part == "start-up":
                 start_up()
             else:

@@ -43,9 +43,9 @@ def config_for(workload, folder, records=2500, **changes):
     return config
 
 
-def trainer_for(config):
+def trainer_for(config, **options):
     devices.start_for_training(config.training.memory_limit_gb)
-    setup = Setup(config)
+    setup = Setup(config, **options)
     recipe = setup.recipe(setup.solve())
     updater, _ = path_timing.choose(
         recipe, from_config.requested_layout(config), config.training.memory_limit_gb

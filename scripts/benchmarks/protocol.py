@@ -33,6 +33,11 @@ def assignment() -> tuple[Workload, dict[str, Any]]:
     return WORKLOADS[sys.argv[1]], json.loads(sys.argv[2])
 
 
+def serve_assigned(contenders: dict[str, Callable[..., Callable[[], float]]]) -> None:
+    """For a program with several contenders, each of which takes its variant and gives its work."""
+    serve(contenders[sys.argv[1]](**json.loads(sys.argv[2])))
+
+
 def serve(work: Callable[[], float], **facts: Any) -> None:
     """`work` trains a little and returns the views that it took. Each request times a round."""
     work()

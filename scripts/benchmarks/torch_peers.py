@@ -68,10 +68,14 @@ def main():
         with FlopCounterMode(display=False) as counter:
             model(images[:1]).sum().backward()
         facts["flops_per_view"] = counter.get_total_flops()
+    model = torch.compile(model) if variant.get("compiled") else model
+    narrowed = torch.autocast("cpu", torch.bfloat16, enabled=variant.get("bfloat16", False))
     steps = itertools.count(1)
 
     def work():
-        nn.functional.cross_entropy(model(images), labels, reduction="sum").backward()
+        with narrowed:
+            loss = nn.functional.cross_entropy(model(images), labels, reduction="sum")
+        loss.backward()
         completes_batch = next(steps) % max(workload.batch_size // records, 1) == 0
         if hooks:
             for weight in model.parameters() if workload.views > 1 else ():
