@@ -116,6 +116,25 @@ def max_pool(
     return mode.backend.max_pool(x, size, stride, padding)
 
 
+def attend(query: jax.Array, key: jax.Array, value: jax.Array) -> jax.Array:
+    """Softmax attention over (images, tokens, heads, channels).
+
+    JAX's own transposes the tokens-by-tokens matrix and divides all of it. This only divides the
+    result, which is smaller.
+    """
+    query, key, value = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
+    logits = jnp.matmul(query, key.swapaxes(2, 3), preferred_element_type=jnp.float32)
+    shares = jnp.exp(logits - jax.lax.stop_gradient(logits.max(axis=-1, keepdims=True)))
+    mixed = jnp.matmul(shares.astype(value.dtype), value, preferred_element_type=jnp.float32)
+    return (mixed / shares.sum(axis=-1, keepdims=True)).astype(value.dtype).swapaxes(1, 2)
+
+
+def gelu(x: jax.Array) -> jax.Array:
+    """The exact GELU, by erf. JAX's own uses erfc, which costs several times as much."""
+    wide = x.astype(jnp.float32)
+    return (0.5 * wide * (1 + jax.lax.erf(wide * 0.5**0.5))).astype(x.dtype)
+
+
 def spatial_mean(x: jax.Array) -> jax.Array:
     return x.astype(jnp.float32).mean(axis=(1, 2))
 

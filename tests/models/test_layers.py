@@ -185,3 +185,29 @@ def test_dropout_follows_each_images_own_key():
     )
     assert not np.allclose(together[0], together[1])
     assert np.ptp(model.apply(weights, images, Mode()), axis=0).max() < 1e-6
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 5e-5), (jnp.bfloat16, 3e-2)])
+@pytest.mark.parametrize("queries", [1, 7])
+def test_attention_matches_jaxs_own(dtype, tolerance, queries):
+    query = 3 * normal(2, 3, queries, 2, 64)
+    key, value = (normal(3, 7, 2, 64, seed=seed) for seed in (1, 2))
+
+    def plain(*arrays):
+        wide = (x.astype(jnp.float32) for x in arrays)
+        return jax.nn.dot_product_attention(*wide).astype(dtype)
+
+    arrays = (x.astype(dtype) for x in (query, key, value))
+    assert_same_layer(layers.attend, plain, *arrays, tolerance=tolerance)
+
+
+def test_attention_takes_logits_whose_exponentials_overflow():
+    query, key, value = (30 * normal(1, 5, 1, 64, seed=seed) for seed in range(3))
+    expected = jax.nn.dot_product_attention(query, key, value)
+    assert_allclose(layers.attend(query, key, value), expected, rtol=1e-4, equal_nan=False)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 5e-6), (jnp.bfloat16, 1e-2)])
+def test_gelu_matches_jaxs_own(dtype, tolerance):
+    plain = functools.partial(jax.nn.gelu, approximate=False)
+    assert_same_layer(layers.gelu, plain, (4 * normal(2, 500)).astype(dtype), tolerance=tolerance)

@@ -105,7 +105,7 @@ class NFNet(WithLinearHead):
 
 
 def _activate(x: jax.Array) -> jax.Array:
-    return jax.nn.gelu(x, approximate=False) * _GELU_GAIN
+    return layers.gelu(x) * _GELU_GAIN
 
 
 def _halved(x: jax.Array) -> jax.Array:

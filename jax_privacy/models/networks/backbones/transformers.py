@@ -106,10 +106,10 @@ class _Transformer(WithLinearHead):
             dense(tokens, f"attention.attention.{role}").reshape(*tokens.shape[:2], -1, _HEAD_WIDTH)
             for role, tokens in (("query", entry[:, :kept]), ("key", entry), ("value", entry))
         )
-        attended = jax.nn.dot_product_attention(query, key, value).reshape(x.shape)
+        attended = layers.attend(query, key, value).reshape(x.shape)
         x += self._scaled(dense(attended, "attention.output.dense"), f"{name}.layer_scale1")
         hidden = dense(self._layer_norm(x, f"{name}.norm2"), "mlp.fc1", 4 * self.width)
-        hidden = dense(jax.nn.gelu(hidden, approximate=False), "mlp.fc2")
+        hidden = dense(layers.gelu(hidden), "mlp.fc2")
         return x + self._scaled(hidden, f"{name}.layer_scale2")
 
     def _module(self, name: str) -> str:
