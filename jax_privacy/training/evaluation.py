@@ -13,7 +13,7 @@ from jax_privacy import console
 from jax_privacy.data.augment import Preprocessing
 from jax_privacy.data.prefetch import prefetch
 from jax_privacy.data.split import Split
-from jax_privacy.models.kernels import XLA, Backend
+from jax_privacy.models.kernels import FORWARD, XLA, Backend
 from jax_privacy.models.model import Mode, Model, Weights
 from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import Devices, on_cpu
@@ -41,8 +41,8 @@ class Evaluator:
         """On all devices. With no gradients to take, XLA's own convolution is quick and lean."""
         on_a_core = min(max(_PIXELS_AT_ONCE // math.prod(preprocessing.size), 1), 16)
         everywhere = Devices(jax.local_device_count())
-        size = on_a_core if on_cpu() else 32
-        return cls(model, preprocessing.centre, preprocessing.stored, everywhere, XLA, size)
+        backend, size = (FORWARD, on_a_core) if on_cpu() else (XLA, 32)
+        return cls(model, preprocessing.centre, preprocessing.stored, everywhere, backend, size)
 
     @classmethod
     def of_updater(cls, updater: Updater) -> "Evaluator":

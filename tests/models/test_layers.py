@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from jax_privacy.config.validation import CONV_PATHS
 from jax_privacy.errors import UserError
 from jax_privacy.models import layers
-from jax_privacy.models.kernels import BACKENDS, reference
+from jax_privacy.models.kernels import BACKENDS, FORWARD, reference
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.runtime.devices import compiler_options
 
@@ -63,6 +63,14 @@ def test_convolution_paths_match_xla(path, images, filters, stride, padding):
         normal(2, *images),
         normal(*filters, seed=1),
     )
+
+
+@pytest.mark.parametrize("side", [1, 2, 3, 4])
+@pytest.mark.parametrize(("window", "stride"), [(1, 2), (3, 1), (3, 2)])
+def test_the_forward_path_matches_xla_around_the_size_of_its_window(side, window, stride):
+    given = normal(2, side, side + 1, 16), normal(window, window, 16, 8, seed=1)
+    found, expected = (x.convolve(*given, stride, window // 2) for x in (FORWARD, reference))
+    assert_allclose(found, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("path", FAST)

@@ -1,11 +1,11 @@
 """The backends by name, which are the values of training.conv."""
 
 from jax_privacy.models.kernels.backend import Backend, Padding
-from jax_privacy.models.kernels.cpu import PATCHES, WINOGRAD, XLA
+from jax_privacy.models.kernels.cpu import FORWARD, PATCHES, WINOGRAD, XLA
 from jax_privacy.models.kernels.gpu import CUDNN
 
 BACKENDS = {backend.name: backend for backend in (WINOGRAD, PATCHES, XLA, CUDNN)}
 # For each of JAX's platforms, those that can be the quickest there, the likeliest first.
 CANDIDATES = {"cpu": (WINOGRAD,), "gpu": (CUDNN, PATCHES), "tpu": (XLA, PATCHES)}
 
-__all__ = ["BACKENDS", "CANDIDATES", "CUDNN", "WINOGRAD", "XLA", "Backend", "Padding"]
+__all__ = ["BACKENDS", "CANDIDATES", "CUDNN", "FORWARD", "WINOGRAD", "XLA", "Backend", "Padding"]

@@ -21,6 +21,12 @@ def _winograd_or_patches(x: jax.Array, w: jax.Array, stride: int, padding: Paddi
     return patches.convolve(x, w, stride, padding)
 
 
+def _xla_unless_tiny(x: jax.Array, w: jax.Array, stride: int, padding: Padding) -> jax.Array:
+    """XLA's convolution is several times slower on an image no larger than its window."""
+    is_tiny = min(x.shape[1:3]) <= max(w.shape[:2])
+    return (patches if is_tiny else reference).convolve(x, w, stride, padding)
+
+
 def _max_pool(x: jax.Array, size: int, stride: int, padding: Padding) -> jax.Array:
     """As a maximum of shifted copies, whose gradient is far quicker than a window reduction's."""
     shifted = patches.windows(x, (size, size), stride, padding, fill=-jnp.inf)
@@ -36,6 +42,8 @@ XLA = Backend(
     patches.matmul,
     uses_xla_convolution=True,
 )
+# For passes that take no gradient.
+FORWARD = dataclasses.replace(XLA, name="forward", convolve=_xla_unless_tiny)
 PATCHES = Backend(
     "patches",
     patches.convolve,
