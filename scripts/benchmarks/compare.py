@@ -49,8 +49,8 @@ class Duel(NamedTuple):
     target: float
 
 
-def unclipped_duel(network, sizes):
-    job, choices = {"network": network}, {"batch_size": sizes}
+def unclipped_duel(network, sizes, **ours):
+    job, choices = {"network": network, **ours}, {"batch_size": sizes}
     return Duel("unclipped", job, "plain JAX", "other paths", "plain_jax", choices, 0.8)
 
 
@@ -69,6 +69,7 @@ def tuning_duel(rank):
 DUELS = {
     "unclipped-wrn": unclipped_duel("wrn", [64, 256]),
     "unclipped-perceptron": unclipped_duel("perceptron", [512]),
+    "unclipped-perceptron-4096": unclipped_duel("perceptron", [4096, 512], batch_size=4096),
     "head": Duel("head", {}, "two products in NumPy", "other paths", "two_products", {}, 0.5),
     "resnet-50-features": features_duel("microsoft/resnet-50", 224),
     "dinov2-features": features_duel("facebook/dinov2-small", 224),

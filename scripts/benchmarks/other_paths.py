@@ -26,11 +26,11 @@ def perceptron(images, num_classes):
     return hk.nets.MLP([512, 256, num_classes])(images.reshape(len(images), -1))
 
 
-def unclipped_config(network):
+def unclipped_config(network, batch_size=512):
     workload = protocol.WORKLOADS["wrn-16-4-k1" if network == "wrn" else "tanh-cnn"]
     config = ours.config_for(workload, FOLDER.name, 10_000, **{"privacy.mode": "none"})
     if network == "perceptron":
-        config.model.function, config.training.batch_size = perceptron, 512
+        config.model.function, config.training.batch_size = perceptron, batch_size
     return config
 
 
@@ -38,8 +38,8 @@ def updates_of(trainer):
     return lambda: trainer.update()["records"]
 
 
-def unclipped(network):
-    return updates_of(ours.trainer_for(unclipped_config(network)))
+def unclipped(network, **sizes):
+    return updates_of(ours.trainer_for(unclipped_config(network, **sizes)))
 
 
 def plain_jax(network, batch_size):
