@@ -10,7 +10,7 @@ from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training import batches, trainer
 from jax_privacy.training.layout import path_timing
 from tests import helpers
-from tests.backbones import save_dinov2, save_resnet, save_vit
+from tests.backbones import save_dinov2, save_nfnet, save_resnet, save_vit
 
 FAMILIES = {
     "wrn": {"model.name": "wrn"},
@@ -32,12 +32,20 @@ FAMILIES = {
         "augment.multiplicity": 1,
         "augment.crop_padding": 0,
     },
+    "filter bank": {"model.name": "filter_bank", "data.image_size": 16},
+    "nfnet": {"model.weights": save_nfnet, "model.trainable": "head,stages_3_2_conv2b"},
     "vit, lora": {"model.weights": save_vit, "model.lora_rank": 2},
     "resnet": {"model.weights": save_resnet, "model.trainable": "head,layer4_1_conv2"},
     "dinov2": {"model.weights": save_dinov2, "data.image_size": 14},
     "own model": {"model.function": helpers.jax_privacy.load_config("ode_net").model.function},
 }
-WITHOUT_OUR_CONVOLUTIONS = ("cached features, groups", "outer products", "vit, lora", "own model")
+WITHOUT_OUR_CONVOLUTIONS = (
+    "cached features, groups",
+    "outer products",
+    "filter bank",
+    "vit, lora",
+    "own model",
+)
 
 
 def summed(folder, rows, changes, same_keys):

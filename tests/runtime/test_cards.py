@@ -11,7 +11,7 @@ import pytest
 
 from jax_privacy.runtime import cards, traffic
 from tests import helpers
-from tests.backbones import save_dinov2, save_resnet
+from tests.backbones import save_dinov2, save_nfnet, save_resnet
 
 COMPILER = helpers.ROOT / ".venv-cards"
 IS_IN_ENVIRONMENT = importlib.util.find_spec("jax_cuda12_plugin") or importlib.util.find_spec(
@@ -31,6 +31,8 @@ NETWORKS = {
     ),
     "scattering": ({"model.name": "scattering", "model.classifier": "cnn"}, 3),
     "resnet": ({"model.weights": save_resnet, "model.trainable": "all"}, 7),
+    "nfnet": ({"model.weights": save_nfnet, "model.trainable": "head,stages_1_1_conv2b"}, 3),
+    "filter_bank": ({"model.name": "filter_bank"}, 0),
     "dinov2": ({"model.weights": save_dinov2, "model.trainable": "all", "data.image_size": 28}, 0),
 }
 
