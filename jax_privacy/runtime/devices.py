@@ -95,7 +95,9 @@ def cpu_options(backend: Backend | None, devices: int) -> dict[str, Any]:
     disabled = ["cse_barrier_expander"]
     if devices >= cores():
         disabled.append("cpu-parallel-task-assigner")
-    options = {"xla_disable_hlo_passes": ",".join(disabled)}
+    options: dict[str, Any] = {"xla_disable_hlo_passes": ",".join(disabled)}
+    # Otherwise XLA's loops use half of each AVX-512 register. Other CPUs ignore this.
+    options["xla_cpu_prefer_vector_width"] = 512
     if backend and backend.uses_xla_convolution:
         # The default hands per-record convolutions to a library that is ten times slower at them.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
