@@ -77,8 +77,8 @@ def _to_tiles(x: jax.Array) -> jax.Array:
     down, across = height // 4, width // 4
     x = materialise(jnp.pad(x, ((0, 0), (1, 3), (1, 3), (0, 0))))
     x = x.reshape(n, down + 1, 4, width + 4, channels)
-    x = materialise(_mix(_TILES, [x[:, i // 4 : i // 4 + down, i % 4] for i in range(6)], 0))
-    x = x.reshape(6, n, down, across + 1, 4, channels)
+    x = materialise(_mix(_TILES, [x[:, i // 4 : i // 4 + down, i % 4] for i in range(6)], 2))
+    x = jnp.moveaxis(x, 2, 0).reshape(6, n, down, across + 1, 4, channels)
     x = _mix(_TILES, [x[:, :, :, j // 4 : j // 4 + across, j % 4] for j in range(6)], 1)
     return materialise(x).reshape(36, -1, channels)
 
@@ -123,7 +123,7 @@ def _from_products(products: jax.Array, shape: tuple[int, ...]) -> jax.Array:
 def _from_products_transposed(dy: jax.Array) -> jax.Array:
     n, height, width, channels = dy.shape
     dy = materialise(dy).reshape(n, height // 4, 4, width // 4, 4, channels)
-    rows = materialise(_mix(_OUTPUTS.T, _slices(dy, axis=2), 0))
+    rows = jnp.moveaxis(materialise(_mix(_OUTPUTS.T, _slices(dy, axis=2), 2)), 2, 0)
     return materialise(_mix(_OUTPUTS.T, _slices(rows, axis=4), 1)).reshape(36, -1, channels)
 
 
@@ -134,7 +134,8 @@ def _slices(x: jax.Array, axis: int) -> list[jax.Array]:
 def _mix(matrix: np.ndarray, parts: Sequence[jax.Array], axis: int) -> jax.Array:
     """matrix @ parts, with the result's rows along a new `axis`.
 
-    Written as broadcast multiply-adds, it compiles to one loop that writes each value once.
+    Written as broadcast multiply-adds, it compiles to one loop that writes each value once. Each
+    row reads all the parts again, and finds them in the cache only if `axis` is an inner one.
     """
     shape = [-1 if each == axis else 1 for each in range(parts[0].ndim + 1)]
     terms = [
