@@ -1,8 +1,8 @@
 """CIFAR-10 or CIFAR-100 with public weights: a linear head on DINOv2-small's features.
 
-Source:    our own, chosen on held-out training images of both. Only ε needs setting
+Source:    our own, checked on held-out training images of both. Only ε needs setting
 Command:   python run.py --config=configs/cifar10_pretrained.py --config.privacy.epsilon=1
-Cost:      about 25 minutes on two CPU cores for the features, and then seconds for each run
+Cost:      under half an hour on two CPU cores for the features, and then a minute for each run
 Accuracy:  see docs/results.md (measured)
 """
 
