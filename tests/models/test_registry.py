@@ -3,11 +3,13 @@
 import dataclasses
 import json
 
+import jax
 import pytest
 
 from jax_privacy import UserError, base_config
 from jax_privacy.models import registry
-from jax_privacy.models.model import Model
+from jax_privacy.models.kernels import CUDNN, reference
+from jax_privacy.models.model import Mode, Model
 
 SETTINGS = {**base_config().model.to_dict(), "depth": 10, "width": 1}
 # Where the settings above make no network.
@@ -40,6 +42,14 @@ def test_it_gives_logits_through_a_head_whose_weights_are_its_own(architecture):
     assert sorted(whole.shapes) == sorted([*features.shapes, *head.shapes])
     assert set(whole.head_names) <= head.shapes.keys()
     assert bool(features.shapes) == architecture.features_have_weights
+
+
+def test_it_brings_no_optimization_barrier_of_its_own_to_a_gpu(architecture):
+    model = Model(architecture.network(3), SHAPE)
+    mode = Mode(backend=dataclasses.replace(CUDNN, convolve=reference.convolve))
+    images = jax.ShapeDtypeStruct((2, *SHAPE), "float32")
+    traced = jax.make_jaxpr(lambda weights, x: model.apply(weights, x, mode))(model.shapes, images)
+    assert "optimization_barrier" not in str(traced)
 
 
 def test_cached_features_are_known_by_every_setting_but_the_heads(architecture):

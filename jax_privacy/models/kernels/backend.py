@@ -26,6 +26,8 @@ class Backend:
     # (images, size, stride, padding)
     max_pool: Callable[[jax.Array, int, int, Padding], jax.Array]
     matmul: Callable[[jax.Array, jax.Array], jax.Array]
+    # Marks a value that several layers use. XLA's CPU compiler would compute it again for each.
+    materialise: Callable[[jax.Array], jax.Array]
     # On a CPU, XLA's convolution operation needs flags of its own, and is slow inside a loop.
     uses_xla_convolution: bool
     # Flags that XLA's GPU compiler needs for it.

@@ -40,6 +40,7 @@ XLA = Backend(
     reference.standardise,
     _max_pool,
     patches.matmul,
+    materialise,
     uses_xla_convolution=True,
 )
 # For passes that take no gradient.
@@ -51,6 +52,7 @@ PATCHES = Backend(
     standardisation.fused,
     _max_pool,
     patches.matmul,
+    materialise,
     uses_xla_convolution=False,
 )
 WINOGRAD = dataclasses.replace(PATCHES, name="winograd", convolve=_winograd_or_patches)

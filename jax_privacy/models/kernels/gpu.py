@@ -46,6 +46,7 @@ CUDNN = Backend(
     _standardise,
     _max_pool,
     jnp.matmul,
+    materialise=lambda x: x,
     uses_xla_convolution=True,
     gpu_options=(
         # Or XLA would put the channels first for three spatial axes, and transpose each activation.

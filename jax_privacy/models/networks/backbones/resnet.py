@@ -76,8 +76,8 @@ class ResNet(WithLinearHead):
             branch = _conv(jax.nn.relu(branch), f"{name}_conv{number}", mode, *shape)
         if stride > 1 or x.shape[-1] != branch.shape[-1]:
             x = _conv(x, f"{name}_downsample_0", mode, branch.shape[-1], 1, stride)
-        # Without the barrier, XLA adds up the stage's earlier branches again in every block.
-        return jax.lax.optimization_barrier(jax.nn.relu(x + branch))
+        # Otherwise a CPU adds up the stage's earlier branches again in every block.
+        return mode.backend.materialise(jax.nn.relu(x + branch))
 
 
 def _conv(x: jax.Array, name: str, mode: Mode, channels: int, size: int, stride: int) -> jax.Array:
