@@ -30,7 +30,6 @@ setup(
     },
     entry_points={"console_scripts": ["jax-privacy = jax_privacy.cli:main"]},
     install_requires=[
-        "absl-py>=2.1",
         "charset-normalizer>=3.4,<4",
         "dm-haiku>=0.0.17,<0.1",
         "dp-accounting>=0.6,<0.7",
