@@ -9,9 +9,10 @@ import sys
 
 import pytest
 
+from jax_privacy.models import registry
 from jax_privacy.runtime import cards, traffic
 from tests import helpers
-from tests.backbones import save_dinov2, save_nfnet, save_resnet
+from tests.backbones import save_dinov2, save_nfnet, save_resnet, save_vit
 
 COMPILER = helpers.ROOT / ".venv-cards"
 IS_IN_ENVIRONMENT = importlib.util.find_spec("jax_cuda12_plugin") or importlib.util.find_spec(
@@ -34,7 +35,13 @@ NETWORKS = {
     "nfnet": ({"model.weights": save_nfnet, "model.trainable": "head,stages_1_1_conv2b"}, 3),
     "filter_bank": ({"model.name": "filter_bank"}, 0),
     "dinov2": ({"model.weights": save_dinov2, "model.trainable": "all", "data.image_size": 28}, 0),
+    "vit": ({"model.weights": save_vit, "model.trainable": "all"}, 0),
+    "linear": ({"model.name": "linear"}, 0),
 }
+
+
+def test_every_network_is_compiled_for_a_card():
+    assert NETWORKS.keys() == registry.NETWORKS.keys()
 
 
 def planned(folder, card, changes):
