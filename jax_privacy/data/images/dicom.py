@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from jax_privacy.data.images import dicom_tables
+from jax_privacy.data.images.dicom_tables import Table
 from jax_privacy.data.images.picture import (
     VOLUME_ADVICE,
     Note,
@@ -98,6 +100,8 @@ def _stored_values(header: Any) -> np.ndarray:
         raise UnreadableImage(
             "compressed in a form that pydicom cannot read. Export it uncompressed"
         ) from None
+    if header.PhotometricInterpretation.startswith("YBR_FULL") and header.BitsAllocated > 8:
+        raise UnreadableImage("YBR colour of over 8 bits, which pydicom cannot read. Export RGB")
     try:
         values: np.ndarray = pixels.pixel_array(header)
     except RuntimeError:
@@ -115,15 +119,14 @@ def _has_codecs() -> bool:
 
 
 def _grey(stored: np.ndarray, header: Any, window: Window | None) -> tuple[np.ndarray, Note | None]:
-    from pydicom import pixels
-
-    values, note = pixels.apply_modality_lut(stored, header), None
+    values, note = _rescaled(stored, header), None
     is_plain_eight_bit = stored.dtype == np.uint8 and np.array_equal(values, stored)
     if window and (applies_to_eight_bits(window) or not is_plain_eight_bit):
         black, white = window
-    elif header.get("VOILUTSequence"):
-        values = pixels.apply_voi(np.rint(values).astype(np.int64), header)
-        black, white = 0, 2 ** int(header.VOILUTSequence[0].LUTDescriptor[2]) - 1
+    elif table := _first_table(header, "VOILUTSequence"):
+        if header.get("RescaleIntercept", 0) < 0 or header.get("RescaleSlope", 1) < 0:
+            table = table.for_signed_values()
+        values, black, white = table(values), 0, dicom_tables.white(table)
     elif header.get("WindowCenter") is not None and np.ravel(header.get("WindowWidth") or 0)[0] > 0:
         values, (black, white) = _through_own_window(values, header)
     elif is_plain_eight_bit:
@@ -137,6 +140,21 @@ def _grey(stored: np.ndarray, header: Any, window: Window | None) -> tuple[np.nd
         or header.get("PresentationLUTShape") == "INVERSE"
     )
     return 255 - grey if is_inverted else grey, note
+
+
+def _rescaled(stored: np.ndarray, header: Any) -> np.ndarray:
+    """In the modality's own units, such as Hounsfield's."""
+    if table := _first_table(header, "ModalityLUTSequence"):
+        return table(stored)
+    slope, intercept = header.get("RescaleSlope", 1), header.get("RescaleIntercept", 0)
+    if (slope, intercept) == (1, 0):
+        return stored
+    return stored.astype(np.float64) * float(slope) + float(intercept)
+
+
+def _first_table(header: Any, sequence: str) -> Table | None:
+    items = (item for item in header.get(sequence) or () if "LUTData" in item)
+    return next((Table.of(item.LUTDescriptor, item.LUTData, header) for item in items), None)
 
 
 def _through_own_window(values: np.ndarray, header: Any) -> tuple[np.ndarray, Window]:
@@ -155,14 +173,25 @@ def _through_own_window(values: np.ndarray, header: Any) -> tuple[np.ndarray, Wi
 
 def _colour(stored: np.ndarray, header: Any, window: Window | None) -> np.ndarray:
     """pydicom has already turned YBR into RGB."""
-    from pydicom import pixels
-
     if header.PhotometricInterpretation == "PALETTE COLOR":
-        colours = pixels.apply_color_lut(stored, header)[..., :3]
-        bits = int(header.RedPaletteColorLookupTableDescriptor[2])
-        return eight_bits(colours, 0, 2**bits - 1)
+        return _through_palette(stored, header)
     if stored.shape[2] != 3:
         raise UnreadableImage("a DICOM image that is neither grey nor of three colours")
     if window and (applies_to_eight_bits(window) or header.BitsStored > 8):
         return eight_bits(stored, *window)
     return eight_bits(stored, 0, 2 ** int(header.BitsStored) - 1)
+
+
+def _through_palette(stored: np.ndarray, header: Any) -> np.ndarray:
+    from pydicom import pixels
+
+    descriptor = header.RedPaletteColorLookupTableDescriptor
+    if "RedPaletteColorLookupTableData" not in header:  # It is in segments, which pydicom expands.
+        colours = pixels.apply_color_lut(stored, header)[..., :3]
+        return eight_bits(colours, 0, 2 ** int(descriptor[2]) - 1)
+    tables = [
+        Table.of(descriptor, header.get(f"{colour}PaletteColorLookupTableData"), header)
+        for colour in ("Red", "Green", "Blue")
+    ]
+    colours = np.stack([table(stored) for table in tables], axis=-1)
+    return eight_bits(colours, 0, dicom_tables.white(*tables))

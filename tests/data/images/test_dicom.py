@@ -83,6 +83,61 @@ def test_a_lookup_table_is_applied():
     assert grey(dicom(values, VOILUTSequence=table)).tolist() == [[255, 255, 0, 51, 51]]
 
 
+RAMP = np.arange(0, 4096, 16, np.uint16).reshape(16, 16)
+# Each takes 12 bits to a straight line from black to white: the stated depth, and the entries.
+TABLES = {
+    "8 bits in words": (8, np.arange(4096, dtype="<u2") >> 4),
+    "8 bits in bytes": (8, (np.arange(4096) >> 4).astype("u1")),
+    "12 bits": (12, np.arange(4096, dtype="<u2")),
+    "16 bits": (16, np.arange(4096, dtype="<u2") << 4),
+    "12 bits, said to be 16": (16, np.arange(4096, dtype="<u2")),
+    "8 bits, said to be 16": (16, (np.arange(4096) >> 4).astype("u1")),
+    "16 bits, said to be 8": (8, np.arange(4096, dtype="<u2") << 4),
+}
+
+
+def lookup_table(bits, entries, first=0):
+    table = item()
+    table[0].add_new("LUTDescriptor", "SS" if first < 0 else "US", [len(entries), first, bits])
+    table[0].add_new("LUTData", "OW", entries.tobytes())
+    return table
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_long_table_gives_the_same_picture_however_it_is_stored(name):
+    bits, entries = TABLES[name]
+    header = pydicom.dcmread(io.BytesIO(dicom(RAMP, "PALETTE COLOR")))
+    for colour in ("Red", "Green", "Blue"):
+        header.add_new(f"{colour}PaletteColorLookupTableDescriptor", "US", [4096, 0, bits])
+        header.add_new(f"{colour}PaletteColorLookupTableData", "OW", entries.tobytes())
+    header.save_as(palette := io.BytesIO())
+    table = lookup_table(bits, entries)
+    for found in (
+        grey(palette.getvalue()),
+        grey(dicom(RAMP, VOILUTSequence=table)),
+        grey(dicom(RAMP, ModalityLUTSequence=table), (0, int(entries.max()))),
+    ):
+        assert np.abs(found - RAMP // 16).max() <= 1
+
+
+def test_a_dim_table_stays_dim():
+    table = lookup_table(16, np.arange(4096, dtype="<u2") << 2)
+    assert np.abs(grey(dicom(RAMP, VOILUTSequence=table)) - RAMP / 64).max() <= 1
+
+
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
+def test_a_table_may_start_below_zero(syntax):
+    table = lookup_table(*TABLES["16 bits"], first=-1024)
+    content = dicom(RAMP, syntax=syntax, **{**CT, "RescaleSlope": 1}, VOILUTSequence=table)
+    assert np.abs(grey(content) - RAMP // 16).max() <= 1
+
+
+def test_an_intercept_with_no_slope_and_a_table_with_no_entries():
+    stored = (HOUNSFIELD + 1024).astype(np.uint16)
+    content = dicom(stored, RescaleIntercept=-1024, VOILUTSequence=item(), **SOFT_TISSUE)
+    assert np.abs(grey(content) - SHOWN).max() <= 1
+
+
 def test_with_no_window_a_deep_image_is_stretched_and_noted():
     found = decoding.decode(dicom(GREY * np.int16(7) - 300), Geometry(None, 1))
     assert (found.pixels[..., 0] == GREY).all()
@@ -104,6 +159,8 @@ def test_what_cannot_be_read_says_why(monkeypatch):
         grey(dicom(np.stack([GREY, GREY])))
     with pytest.raises(UnreadableImage, match="limit of 250,000,000 pixels"):
         grey(dicom(GREY, Rows=60_000, Columns=60_000))
+    with pytest.raises(UnreadableImage, match="YBR colour of over 8 bits"):
+        grey(dicom(COLOUR.astype(np.uint16), "YBR_FULL"))
     content = dicom(np.tile(GREY, (3, 3)), syntax=uid.JPEG2000Lossless)
     monkeypatch.setattr(pixels.get_decoder(uid.JPEG2000Lossless), "_available", {})
     monkeypatch.setitem(sys.modules, "openjpeg", None)
