@@ -14,6 +14,7 @@ import xlwt
 import jax_privacy
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources.table import parquet
 from jax_privacy.errors import UserError
 from tests import helpers, own
 from tests.data.images.test_decoding import mutations
@@ -207,6 +208,12 @@ def test_two_spellings_of_one_id_are_one_group(load):
     assert found.train.groups.tolist() == ["7", "7", "007", "8"]
 
 
+def test_a_carriage_return_in_a_workbook_makes_no_other_id(load):
+    ids = ["P1", "P1_x000D_\n", "P2", "tile_x0012_y"]
+    found = load({"label": "abab", "id": ids}, "a.xlsx", group_column="id")
+    assert found.train.groups.tolist() == ["P1", "P1", "P2", "tile_x0012_y"]
+
+
 @pytest.mark.parametrize("missing", ["#N/A", "NA", "NULL", "nan"])
 def test_a_missing_value_is_neither_a_class_nor_a_group(load, missing):
     with pytest.raises(UserError, match="looks like a missing value"):
@@ -314,3 +321,19 @@ def test_labels_that_cannot_be_what_they_seem_are_refused(load):
 def test_nanoseconds_and_a_named_byte_order_mark(load):
     assert load({"label": "ab", "when": np.array([1, 2], "datetime64[ns]")}, "a.parquet")
     assert load({"label": "ab"}, written_in="utf-8-sig", encoding="utf-8-sig")
+
+
+def test_parquet_columns_stay_under_their_own_names(tmp_path):
+    times = pyarrow.array([[1]], pyarrow.list_(pyarrow.timestamp("ns")))
+    columns = [["first"], [{"path": "inner"}], ["a.png"], ["second"], times, ["cat"]]
+    names = ["note", "image", "image.path", "note", "visits", "label"]
+    pyarrow.parquet.write_table(pyarrow.table(columns, names=names), tmp_path / "a.parquet")
+    (sheet,) = parquet.sheets(tmp_path / "a.parquet", "")
+    ((_, header),), ((_, row),) = sheet.head, sheet.rows_after(0)
+    assert sorted(zip(header, row, strict=True)) == [
+        ("image.path", "a.png"),
+        ("label", "cat"),
+        ("note", "first"),
+        ("note", "second"),
+        ("visits", "1970-01-01 00:00:00.000000001"),
+    ]

@@ -23,6 +23,8 @@ def sheets(path: Path, separator: str) -> list[Sheet]:
         require_few_enough(file.metadata.num_rows, path)
         archives.require_modest(path, sum(group.total_byte_size for group in groups))
         names = [x.name for x in file.schema_arrow if not pyarrow.types.is_struct(x.type)]
+    # Columns are asked for by name, so those that share one come back side by side.
+    names = sorted(names, key=names.index)
 
     def text(value: Any) -> str:
         # Without a separator of the user's, this one makes the labels look like several in one.
@@ -31,14 +33,20 @@ def sheets(path: Path, separator: str) -> list[Sheet]:
 
     def values(column: Any) -> Any:
         # Python's own times have no nanoseconds.
-        is_time = pyarrow.types.is_temporal(column.type)
-        return (column.cast(pyarrow.string()) if is_time else column).to_pylist()
+        is_list, string = pyarrow.types.is_list(column.type), pyarrow.string()
+        if pyarrow.types.is_temporal(column.type.value_type if is_list else column.type):
+            column = column.cast(pyarrow.list_(string) if is_list else string)
+        return column.to_pylist()
 
     def rows_after(_: int) -> Iterator[Line]:
         number = 0
         with _reading(path):
-            for batch in file.iter_batches(4096, columns=names, use_threads=False):
-                for cells in zip(*map(values, batch.columns), strict=True):
+            for batch in file.iter_batches(
+                4096, columns=[*dict.fromkeys(names)], use_threads=False
+            ):
+                # The name image.path also selects that field of a struct called image.
+                columns = [x for x in batch.columns if not pyarrow.types.is_struct(x.type)]
+                for cells in zip(*map(values, columns), strict=True):
                     yield (number := number + 1), [text(cell) for cell in cells]
 
     return [Sheet([(0, [cell_text(name) for name in names])], rows_after)]

@@ -57,7 +57,11 @@ def _from_xlsx(path: Path) -> dict[str, Rows]:
 
 
 def _as_shown(cell: Any) -> str:
-    text = cell_text(cell.value)
+    value = cell.value
+    if isinstance(value, str):
+        # Excel's escape for a carriage return. openpyxl leaves it, and P1 would become two ids.
+        value = value.replace("_x000D_", "\r")
+    text = cell_text(value)
     return _with_zeros(text, cell.number_format) if text and cell.data_type == "n" else text
 
 
