@@ -18,6 +18,8 @@ from jax_privacy.models.registry import NETWORKS
 
 _HUB_FILES = ("config.json", "model.safetensors")
 _PREPROCESSOR = "preprocessor_config.json"
+# Those of timm's model_args that leave a trained network's features as they are.
+_HARMLESS_ARGUMENT = re.compile(r"\w*drop\w*|num_classes|(dynamic_)?img_size|zero_init_last")
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA", "checkpoint", "manifest.ocdbt")
 _KINDS = (
     "a Hugging Face name such as timm/resnet18.a1_in1k, a folder with config.json and "
@@ -74,7 +76,7 @@ def _download(name: str) -> Path:
         config = Path(huggingface_hub.hf_hub_download(name, _HUB_FILES[0]))
         stated = json.loads(config.read_bytes())
         _architecture_in(stated, name)
-        if "model_type" in stated:  # timm keeps its preprocessing in config.json.
+        if "architecture" not in stated:  # timm keeps its preprocessing in config.json.
             with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
                 huggingface_hub.hf_hub_download(name, _PREPROCESSOR, revision=config.parent.name)
         return Path(huggingface_hub.hf_hub_download(name, _HUB_FILES[1])).parent
@@ -89,6 +91,12 @@ def _download(name: str) -> Path:
 
 
 def _architecture_in(config: dict[str, Any], source: str) -> BuiltIn:
+    arguments = config.get("model_args") or ()
+    if changed := [name for name in arguments if not _HARMLESS_ARGUMENT.fullmatch(name)]:
+        raise UserError(
+            f"{source} changes its network by the model_args {', '.join(changed)}, so we cannot "
+            "run it. Choose the plain model."
+        )
     for kind in NETWORKS.values():
         if found := kind.from_hub_config(config):
             return found
@@ -112,8 +120,8 @@ def _inputs(
     config: dict[str, Any], folder: Path, source: str
 ) -> tuple[Statistics | None, int | None]:
     """The normalisation and the size that a model's own files give."""
-    if "model_type" not in config:
-        stated = config.get("pretrained_cfg", {})
+    if "architecture" in config:  # timm's, whose older files keep these at the top level.
+        stated = config.get("pretrained_cfg", config)
         statistics = (tuple(stated["mean"]), tuple(stated["std"])) if "mean" in stated else None
         return statistics, stated.get("input_size", [None])[-1]
     if not (folder / _PREPROCESSOR).exists():

@@ -176,7 +176,7 @@ class ViT(_Transformer):
             )
         pattern = rf"(?:vit|deit)_({'|'.join(_TIMM_SIZES)})_patch(\d+)_\d+"
         found = re.fullmatch(pattern, str(config.get("architecture")))
-        if not found or config.get("global_pool", "token") != "token" or config.get("model_args"):
+        if not found or config.get("global_pool", "token") != "token":
             return None
         depth, width = _TIMM_SIZES[found[1]]
         return cls(depth, width, patch_size=int(found[2]))
