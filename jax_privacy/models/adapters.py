@@ -26,15 +26,17 @@ def from_flax_linen(make: Callable[..., Any]) -> Function:
 
     def function(images: jax.Array, num_classes: int, training: bool, **options: Any) -> jax.Array:
         module = make(num_classes, **options)
-        flags = asked_for(
-            module.__call__, train=training, training=training, deterministic=not training
-        )
+        flags = _flags(module, training)
         start = _starting_key()
         variables = module.init({"params": start, "dropout": start}, images, **flags)
         if state := variables.keys() - {"params"}:
             refuse_state(state)
         weights = _as_ours(variables.get("params", {}), num_classes)
-        keys = {"dropout": hk.next_rng_key()} if training else {}
+        keys = {}
+        if training:
+            # Linen draws from "params" for a stream that it is not given, such as "drop_path".
+            key = hk.next_rng_key()
+            keys = {"dropout": key, "params": jax.random.fold_in(key, 1)}
         return jax.numpy.asarray(module.apply({"params": weights}, images, rngs=keys, **flags))
 
     return function
@@ -57,7 +59,7 @@ def from_flax_nnx(make: Callable[..., Any]) -> Function:
         nnx.replace_by_pure_dict(weights, _as_ours(nnx.to_pure_dict(weights), num_classes))
         nnx.update(model, weights)
         model.train() if training else model.eval()
-        return jax.numpy.asarray(model(images))
+        return jax.numpy.asarray(model(images, **_flags(model, training)))
 
     return function
 
@@ -79,6 +81,9 @@ def from_equinox(make: Callable[..., Any]) -> Function:
         # What is not a weight comes from a fixed key, so that it is the same at every call.
         fixed = make(num_classes, jax.random.key(0), **options)
         weights = _as_ours(eqx.filter(model, eqx.is_inexact_array), num_classes)
+        # Two models' structures can be unequal, as when a static field holds a partial.
+        structure = jax.tree.structure(eqx.filter(fixed, eqx.is_inexact_array))
+        weights = jax.tree.unflatten(structure, jax.tree.leaves(weights))
         model = eqx.nn.inference_mode(eqx.combine(weights, fixed), not training)
         key = hk.next_rng_key() if training else jax.random.key(0)
         keys = jax.random.split(key, len(images))
@@ -106,6 +111,11 @@ def _require(package: str) -> None:
         importlib.import_module(package)
     except ModuleNotFoundError:
         raise UserError(f"Run: pip install 'jax-privacy-images[{package}]'") from None
+
+
+def _flags(module: Any, training: bool) -> dict[str, bool]:
+    """Whichever of the usual names for the mode a Flax module's call takes."""
+    return asked_for(module.__call__, train=training, training=training, deterministic=not training)
 
 
 def _starting_key() -> jax.Array:
