@@ -41,7 +41,10 @@ def export(release: Release, config: ConfigDict | None, file: Path) -> float:
     classifier, blueprint = Classifier(release, config), Blueprint.of_release(release, config)
     if not blueprint.preprocessing.size:
         raise UserError(f"{release.folder} takes feature vectors, and export is for images only.")
-    model = _model(blueprint, release.weights())
+    weights = release.weights()
+    if sum(each.nbytes for each in weights.values()) >= onnx.checker.MAXIMUM_PROTOBUF:
+        raise UserError(f"{release.folder} has over 2 GiB of weights, the limit of one ONNX file.")
+    model = _model(blueprint, weights)
     onnx.helper.set_model_props(model, _metadata(blueprint, release))
     content = model.SerializeToString()
 

@@ -103,7 +103,7 @@ class Graph:
         one = np.ones((), after.dtype)
         match name:
             case _ if name in _ELEMENTWISE and len(equation.outvars) == 1:
-                return node(_ELEMENTWISE[name], *inputs)
+                return node(_ELEMENTWISE[name], *_unbroadcast(equation, inputs))
             case _ if name in _REDUCTIONS:
                 return node(
                     _REDUCTIONS[name], x, settings["axes"], keepdims=0, noop_with_empty_axes=1
@@ -233,6 +233,22 @@ def _as_complex(value: Value) -> Complex:
     if isinstance(value, np.ndarray):
         return Complex(value.real.copy(), value.imag.copy())
     return value if isinstance(value, Complex) else Complex(value, None)
+
+
+def _unbroadcast(equation: Any, inputs: Sequence[Any]) -> list[Any]:
+    """A bias comes repeated to the size of an activation, which could triple the file's size."""
+    pairs = zip(inputs, equation.invars, strict=True)
+    shapes = [variable.aval.shape for x, variable in pairs if isinstance(x, str)]
+    if equation.outvars[0].aval.shape not in shapes:  # Then a constant gives the result its shape.
+        return list(inputs)
+    return [_without_repeats(x) if isinstance(x, np.ndarray) else x for x in inputs]
+
+
+def _without_repeats(x: np.ndarray) -> np.ndarray:
+    for axis in range(x.ndim):
+        if (x == (first := x.take([0], axis))).all():
+            x = first
+    return x
 
 
 def _unsupported(primitive: str) -> UserError:

@@ -12,7 +12,7 @@ import pytest
 
 import jax_privacy
 from jax_privacy.data.augment import Preprocessing
-from jax_privacy.models import registry
+from jax_privacy.models import layers, registry
 from jax_privacy.models.model import Mode
 from jax_privacy.release import export, onnx_graph
 from jax_privacy.release.blueprint import Blueprint
@@ -48,6 +48,12 @@ def test_every_network_gives_the_same_in_onnx(name, changes):
     session = onnxruntime.InferenceSession(export._model(blueprint, weights).SerializeToString())
     assert np.ptp(expected, axis=0).max() > 1e-4
     np.testing.assert_allclose(session.run(None, {"images": images})[0], expected, atol=1e-5)
+
+
+def test_a_bias_is_stored_once_and_not_for_each_pixel():
+    graph, bias = onnx_graph.Graph(), np.arange(8, dtype=np.float32)
+    graph.add(lambda x: layers.affine(x, bias, bias), "x", np.zeros((1, 9, 9, 8), np.float32))
+    assert [each.dims for each in graph.constants] == [[1, 1, 1, 8]] * 2
 
 
 @pytest.mark.slow
@@ -103,9 +109,12 @@ def test_the_readme_gives_what_predict_does(here, command, changes):
 
 
 @pytest.mark.slow
-def test_a_model_that_disagrees_is_not_written(here, command, monkeypatch):
+def test_a_model_that_disagrees_or_is_too_large_is_not_written(here, command, monkeypatch):
     jax_privacy.train(own.config({"optimizer.learning_rate": 0.01}), "run")
     monkeypatch.setitem(onnx_graph._ELEMENTWISE, "sub", "Add")
     outcome = command("export", "--config=own.py", "--model=run", "--onnx=m.onnx")
     assert (outcome.status, "differ from ours" in outcome.err) == (1, True)
+    monkeypatch.setattr("onnx.checker.MAXIMUM_PROTOBUF", 10)
+    outcome = command("export", "--config=own.py", "--model=run", "--onnx=m.onnx")
+    assert (outcome.status, "over 2 GiB" in outcome.err) == (2, True)
     assert not (here / "m.onnx").exists()
