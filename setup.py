@@ -5,7 +5,7 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 ONNX = ["onnx>=1.17", "onnxruntime>=1.20"]
-EQUINOX, FLAX = ["equinox>=0.13"], ["flax>=0.12"]
+EQUINOX, FLAX = ["equinox>=0.13.2"], ["flax>=0.12.4"]
 DICOM_CODECS = ["pylibjpeg>=2", "pylibjpeg-libjpeg>=2.1", "pylibjpeg-openjpeg>=2.2"]
 
 setup(
@@ -48,7 +48,7 @@ setup(
         "pooch>=1.8,<2",
         "psutil>=6",
         "pyarrow>=17",
-        "pydicom>=3,<4",
+        "pydicom>=3.0.2,<4",  # 3.0.0 downloads files when it is imported.
         "randomgen>=2.1,<3",
         "safetensors>=0.5",
         "scikit-learn>=1.5,<2",
