@@ -7,6 +7,7 @@ from jax_privacy.tasks.answers import Answers, Counts
 
 RESAMPLES = 500
 CALIBRATION_BINS = 10
+_TAIL = 0.025
 _WEIGHTS_AT_ONCE = 2_000_000
 
 
@@ -21,10 +22,50 @@ def intervals(answers: Answers, records: np.ndarray) -> dict[str, list[float]]:
         weights = np.stack([np.bincount(row, minlength=count) for row in drawn])[:, owners]
         found.append(answers.figures(weighted_counts(answers, weights.astype(np.float64))))
     values = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
+    measured = answers.figures(weighted_counts(answers, np.ones((1, len(records)))))
+    unseen, ends = _unseen_shares(answers, owners), {}
+    for name, each in values.items():
+        if np.isfinite(each).any():
+            low, high = np.nanquantile(each, [_TAIL, 1 - _TAIL])
+            if name in unseen:
+                kept = measured[name][0] * (1 - unseen[name])
+                low, high = min(low, kept), max(high, min(kept + unseen[name], 1))
+            ends[name] = [float(low), float(high)]
+    return ends
+
+
+def _unseen_shares(answers: Answers, owners: np.ndarray) -> dict[str, float]:
+    """How much of each figure could rest on a kind of record that the sample happens to lack.
+
+    No resample holds a mistake that the sample does not, so resampling alone would put ten right
+    out of ten between 100% and 100%. This is Clopper and Pearson's bound for a count of zero.
+    """
+
+    def share(images: np.ndarray) -> float:
+        records = np.count_nonzero(np.bincount(owners[images]))
+        return float(1 - _TAIL ** (1 / records)) if records else np.nan
+
+    def of_class(number: int) -> list[float]:
+        if labels.ndim == 1:
+            return [share(labels == number), share(labels != number), share(predicted == number)]
+        truth, said = labels[:, number], predicted[:, number]
+        return [share(truth == 1), share(truth == 0), share((said == 1) & (truth >= 0))]
+
+    def of_mean(shares: np.ndarray) -> float:
+        # One class may have been lucky, but hardly all of them together.
+        known = shares[np.isfinite(shares)]
+        return float(known.max() / len(known)) if len(known) else 0.0
+
+    labels, predicted = answers.labels, answers.predicted
+    yes, no, called = np.array([of_class(number) for number in range(answers.classes)]).T
+    scored = np.isfinite(yes) if answers.positive is None else np.array([answers.positive])
     return {
-        name: np.nanquantile(each, [0.025, 0.975]).tolist()
-        for name, each in values.items()
-        if np.isfinite(each).any()
+        "accuracy": share(np.arange(len(owners))),
+        "balanced_accuracy": of_mean(yes if labels.ndim == 1 else np.concatenate([yes, no])),
+        "auc": of_mean(np.maximum(yes, no)[scored]),
+        "sensitivity": of_mean(yes[scored]),
+        "specificity": of_mean(no[scored]),
+        "precision": of_mean(called[scored]),
     }
 
 

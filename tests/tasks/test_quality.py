@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 from sklearn import metrics
 
 from jax_privacy.tasks import SINGLE_LABEL, TASKS, quality, resampling
@@ -83,6 +84,30 @@ def test_intervals_resample_patients_and_not_images():
     accuracy = scored(logits, labels).metrics["accuracy"]
     width = 2 * 1.96 * np.sqrt(accuracy * (1 - accuracy) / 200)
     assert np.ptp(alone["accuracy"]) == pytest.approx(width, rel=0.15)
+
+
+@pytest.mark.parametrize("several", [False, True])
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_score_of_all_or_nothing_has_the_exact_binomial_interval(several, is_right):
+    truth = np.repeat([1, 0], [14 * 2, 23 * 2])
+    said = np.where(truth == is_right, 5.0, -5.0)[:, None]
+    inputs = (said, truth[:, None]) if several else (np.hstack([-said, said]), truth)
+    found = assessed(*inputs, np.arange(len(truth)) // 2)["intervals"]
+    patients = {"sensitivity": 14, "auc": 14, "specificity": 23, "accuracy": 37}
+    for name, count in (patients | {"precision": 14 if is_right else 23}).items():
+        exact = scipy.stats.binomtest(count * is_right, count).proportion_ci(method="exact")
+        assert found[name] == pytest.approx([*exact])
+    assert np.ptp(found["balanced_accuracy"]) == pytest.approx(np.ptp(found["sensitivity"]) / 2)
+
+
+@pytest.mark.parametrize("sensitivity", [0.8, 0.9, 0.97])
+def test_the_interval_for_a_few_patients_usually_holds_the_true_sensitivity(sensitivity):
+    labels, coverage = np.repeat([1, 0], [14, 60]), 0
+    for found in range(15):
+        logits = np.eye(2)[np.repeat([1, 0], [found, 74 - found])]
+        low, high = assessed(logits, labels)["intervals"]["sensitivity"]
+        coverage += scipy.stats.binom.pmf(found, 14, sensitivity) * (low <= sensitivity <= high)
+    assert coverage > 0.93
 
 
 def test_breakdowns_by_text_and_by_quartile():
