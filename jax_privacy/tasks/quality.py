@@ -69,7 +69,7 @@ def assess(
         positive = int(np.mean(scores.labels == 0) >= RARE_SHARE)
     answers = Answers(scores.labels, scores.predicted, scores.probabilities, len(classes), positive)
     counts = counted(answers)
-    figures, intervals = _figures(answers, counts), resampling.intervals(answers, records)
+    figures, intervals = _figures(answers, counts), resampling.intervals(answers, counts, records)
     baseline = _commonest_class_accuracy(answers)
     return Quality(
         auc=figures["auc"],
@@ -173,10 +173,11 @@ def _breakdown(
     found = {}
     for value, taken in _subgroups(cells).items():
         own = answers.taking(taken)
+        counts = counted(own)
         found[value] = {
             "images": int(taken.sum()),
-            **_figures(own, counted(own)),
-            "intervals": resampling.intervals(own, records[taken]),
+            **_figures(own, counts),
+            "intervals": resampling.intervals(own, counts, records[taken]),
         }
     return found
 

@@ -11,8 +11,11 @@ _TAIL = 0.025
 _WEIGHTS_AT_ONCE = 2_000_000
 
 
-def intervals(answers: Answers, records: np.ndarray) -> dict[str, list[float]]:
-    """Percentile intervals of 95%. Whole records are drawn, since a patient's images are alike."""
+def intervals(answers: Answers, counts: Counts, records: np.ndarray) -> dict[str, list[float]]:
+    """Percentile intervals of 95%. Whole records are drawn, since a patient's images are alike.
+
+    `counts` are those of the whole sample.
+    """
     owners = np.unique(records, return_inverse=True)[1]
     count, generator = owners.max() + 1, np.random.default_rng(0)
     at_once = max(_WEIGHTS_AT_ONCE // max(len(records), answers.classes), 1)
@@ -22,13 +25,13 @@ def intervals(answers: Answers, records: np.ndarray) -> dict[str, list[float]]:
         weights = np.stack([np.bincount(row, minlength=count) for row in drawn])[:, owners]
         found.append(answers.figures(weighted_counts(answers, weights.astype(np.float64))))
     values = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
-    measured = answers.figures(weighted_counts(answers, np.ones((1, len(records)))))
+    measured = answers.figures(counts)
     unseen, ends = _unseen_shares(answers, owners), {}
     for name, each in values.items():
         if np.isfinite(each).any():
             low, high = np.nanquantile(each, [_TAIL, 1 - _TAIL])
             if name in unseen:
-                kept = measured[name][0] * (1 - unseen[name])
+                kept = measured[name] * (1 - unseen[name])
                 low, high = min(low, kept), max(high, min(kept + unseen[name], 1))
             ends[name] = [float(low), float(high)]
     return ends
