@@ -25,7 +25,7 @@ def of(path: str, as_json: bool) -> str:
         return files.to_json({**spent.as_json(), **figures, "entries": entries}, _VERSION).rstrip()
     lines = [
         f"{each.date}  {each.kind:<7}{_alone(each)}  {' '.join(each.folder.splitlines())}"
-        + " (not releasable)" * each.has_caveats
+        + (" (not releasable)" if each.has_caveats else "")
         for each in budget.entries
     ]
     rows = {

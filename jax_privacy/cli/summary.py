@@ -14,7 +14,7 @@ def of(result: Result, unit: str, workdir: Path) -> str:
         top5 = None if result["accuracy_top5"] == 1 else result["accuracy_top5"]
         beside = {"top-5": top5, "last weights": result["accuracy_last"]}
         notes = ", ".join(f"{name} {x:.2%}" for name, x in beside.items() if x is not None)
-        accuracy = f"{result['accuracy']:.2%}" + f" ({notes})" * bool(notes)
+        accuracy = f"{result['accuracy']:.2%}" + (f" ({notes})" if notes else "")
     scope = "" if result["epsilon"] is None else f" per {unit}"
     speed = f"{result['examples_per_second']:,.1f} examples/s"
     rows = [
@@ -37,7 +37,6 @@ def _quality(result: Result) -> list[tuple[str, str]]:
     rows = {row: quality.in_words(result, name) for row, name in names.items()}
     if result["positive_class"] is not None:
         rows["sensitivity"] += f" for {result['positive_class']!r}"
-    return [
-        *rows.items(),
-        *[("warning", result["shortcoming"] or "")] * bool(result["shortcoming"]),
-    ]
+    if result["shortcoming"]:
+        rows["warning"] = result["shortcoming"]
+    return list(rows.items())

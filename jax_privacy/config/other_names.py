@@ -52,9 +52,9 @@ def about_flag(flag: str) -> str:
 def about_setting(name: str) -> str:
     if name == "checkpoint_dir":
         return " Give the run's folder as --workdir."
-    return f" That is a name of DeepMind's jax_privacy; see {GUIDE}." * (
-        "experiment_kwargs" in name
-    )
+    if "experiment_kwargs" in name:
+        return f" That is a name of DeepMind's jax_privacy; see {GUIDE}."
+    return ""
 
 
 def is_their_config(source: str) -> bool:

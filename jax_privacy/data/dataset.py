@@ -74,7 +74,7 @@ def group_name(settings: DataSettings) -> str:
             f"data.group_column is {settings.group_column!r}, but the data has no groups. Give a "
             "table with data.name=csv, or arrays with groups."
         )
-    name = settings.group_column or "group" * has_groups
+    name = settings.group_column or ("group" if has_groups else "")
     if name and "[" in settings.train_split + settings.eval_split:
         raise UserError(
             "With groups, a split cannot be a slice: it counts rows, so one group's images would "

@@ -91,7 +91,7 @@ def _promise(facts: Statement, guarantee: Guarantee) -> Section:
         paragraphs.append("The same guarantee covers the calibration and thresholds in model.json.")
     if facts["num_examples_source"] == "counted":
         includes_others = facts["pretrained"] or facts["sweep"] or facts.get("ledger")
-        where = ", here or by a run that is included," * bool(includes_others)
+        where = ", here or by a run that is included," if includes_others else ""
         paragraphs.append(
             f"N was counted from the data{where} and is given exactly. So the guarantee hides what "
             "a record holds, but not that there is one: someone who can count all the others "
@@ -110,9 +110,13 @@ def _gaussian_dp(facts: Statement) -> Items:
     mu, gap = facts.get("mu"), facts.get("mu_gap")
     if mu is None:
         return []
-    fit = f", down to δ = {MU_DELTA}; its trade-off curve is within {round_up(gap or 0)} of the "
-    fit += "accountant's"
-    return [("As Gaussian differential privacy (μ-GDP)", f"μ = {round_up(mu)}{fit * bool(gap)}")]
+    stated = f"μ = {round_up(mu)}"
+    if gap:
+        stated += (
+            f", down to δ = {MU_DELTA}; its trade-off curve is within {round_up(gap)} of the "
+            "accountant's"
+        )
+    return [("As Gaussian differential privacy (μ-GDP)", stated)]
 
 
 def _unit(facts: Statement) -> str:
@@ -254,7 +258,7 @@ def _settings(facts: Statement) -> Items:
     start = facts["pretrained"]
     is_noised = any(other["name"] == RECORD_COUNT for other in facts["other_mechanisms"])
     return [
-        ("Records, N", f"{facts['num_examples']:,}{', with noise' * is_noised}"),
+        ("Records, N", f"{facts['num_examples']:,}{', with noise' if is_noised else ''}"),
         ("Expected batch size, B", f"{facts['batch_size']:,}"),
         *(
             (f"B from update {step:,}", f"{multiple:g} times that, rounded, and at most N")

@@ -93,12 +93,12 @@ def text(blueprint: Blueprint) -> str:
     is_single = blueprint.task.name == SINGLE_LABEL.name
     return _PAGE.format(
         count=len(blueprint.classes),
-        config=" --config=ITS_CONFIG" * isinstance(blueprint.architecture, Custom),
+        config=" --config=ITS_CONFIG" if isinstance(blueprint.architecture, Custom) else "",
         height=height,
         width=width,
         channels=inputs.channels,
         mode="L" if inputs.channels == 1 else "RGB",
-        also=' or image.mode in ("L", "RGB")' * applies_to_eight_bits(window),
+        also=' or image.mode in ("L", "RGB")' if applies_to_eight_bits(window) else "",
         windowing=windowing,
         resizing=_RESIZING[inputs.fit],
         decision="np.argmax(probabilities / thresholds)"

@@ -296,15 +296,17 @@ def _not_covered(circumstances: Circumstances) -> list[str]:
             "The list of classes, which was read from the labels. A class that few records have "
             "shows that one of them is in the data."
         )
-    unknown = (
-        "Any training image that an earlier model behind the initial weights learned without "
-        "noise. That model's release does not list its images, so they could not be compared."
-    )
     counts_tuning = circumstances.ledger or circumstances.search
     always = [
         _UNCOUNTED_TUNING if counts_tuning and x == _ANY_TUNING else x for x in _NEVER_COVERED
     ]
-    return [*counted, *always, *[unknown] * circumstances.has_unknown_ancestor]
+    if not circumstances.has_unknown_ancestor:
+        return [*counted, *always]
+    unknown = (
+        "Any training image that an earlier model behind the initial weights learned without "
+        "noise. That model's release does not list its images, so they could not be compared."
+    )
+    return [*counted, *always, unknown]
 
 
 def _own_figure(plan: Plan, accountant: str) -> float | None:

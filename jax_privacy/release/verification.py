@@ -56,8 +56,9 @@ def unchecked(release: Release) -> list[str]:
         return []
     stated = release.statement()
     unsound = _unsound_figures(stated, Plan.from_json(stated), release.version)
+    too_low = "its PLD figures, which can be too low at this δ: quote the ε above"
     return [
-        *["its PLD figures, which can be too low at this δ: quote the ε above"] * bool(unsound),
+        *([too_low] if unsound else []),
         f"the names and order of the classes, and the preprocessing, in {MODEL}",
         f"the wording of {PROSE}, apart from its figures and its unit",
         "the data's name, and whether it is public",
@@ -124,8 +125,10 @@ def _unsound_figures(stated: statement.Statement, plan: Plan, version: int) -> l
     if version > 1 or for_the_grid(plan.events, plan.delta) or not stated["epsilon_pld"]:
         return []
     has_closed_form = gaussian_sigma(plan.events) is not None
-    is_headline = stated["accountant"] == "pld" and not has_closed_form
-    return ["epsilon_pld", "best_true_positive_rates", *["epsilon", "accountant"] * is_headline]
+    figures = ["epsilon_pld", "best_true_positive_rates"]
+    if stated["accountant"] == "pld" and not has_closed_form:
+        figures += ["epsilon", "accountant"]
+    return figures
 
 
 def _agree(stated: Any, expected: Any) -> bool:

@@ -271,9 +271,8 @@ def compile_updater(setup: Setup, recipe: Recipe) -> Updater:
     name = setup.blueprint.architecture.name
     hosts.say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")
     classes = setup.data.classes
-    hosts.say(
-        f"{'classes':<14}{', '.join(classes[:20])}{' …' * (len(classes) > 20)} ({len(classes):,})"
-    )
+    listed = ", ".join(classes[:20]) + (" …" if len(classes) > 20 else "")
+    hosts.say(f"{'classes':<14}{listed} ({len(classes):,})")
     hosts.say(f"{'versions':<14}{', '.join(map(' '.join, publishing.versions().items()))}")
     if devices.gpu_is_left_idle():
         console.warn("There is a GPU, but JAX cannot use it. Try: pip install 'jax[cuda12]'")

@@ -170,7 +170,7 @@ def read(folder: Path) -> SweepResult:
             planned=len(names),
             failed=sum(failure_mark(homes / name).exists() for name in {*names} - {*finished}),
             published=row["published"],
-            remarks=runs[names[0]]["remarks"] + ["not evaluated"] * is_unscored,
+            remarks=runs[names[0]]["remarks"] + (["not evaluated"] if is_unscored else []),
             # A sweep from version 0.1.0 has none of these until it is run again.
             name=row.get("name", row["label"]),
             **{key: row[key] for key in ("cell", "settings", "split") if key in row},

@@ -93,7 +93,7 @@ def in_words(figures: Mapping[str, Any], name: str) -> str:
         return "not measured"
     shown = "{:.3f}" if name == "auc" else "{:.1%}"
     ends = " to ".join(map(shown.format, figures["intervals"].get(name, ())))
-    return shown.format(figures[name]) + f" ({ends})" * bool(ends)
+    return shown.format(figures[name]) + (f" ({ends})" if ends else "")
 
 
 def counted(answers: Answers) -> Counts:

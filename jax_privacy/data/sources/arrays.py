@@ -124,7 +124,7 @@ def images_of(images: Any, origin: str, window: Window | None = None) -> Images:
     if values.ndim == 3:
         values = values[..., None]
     if values.ndim != 4 or values.shape[3] not in (1, 3) or 0 in values.shape:
-        volumes = f" Volumes are not read. {VOLUME_ADVICE}." * (values.ndim > 3)
+        volumes = f" Volumes are not read. {VOLUME_ADVICE}." if values.ndim > 3 else ""
         raise UserError(
             f"{origin} has the shape {values.shape}. It must be (images, height, width), "
             f"or that with 1 or 3 channels last.{volumes}"

@@ -31,8 +31,12 @@ class Hooks:
     @property
     def transforms(self) -> tuple[Transform, ...]:
         augment = self.config.augment
-        mixup = [functools.partial(self_mixup, count=augment.mixup)] * bool(augment.mixup)
-        return (*mixup, *[self.views] * (augment.function is not None))
+        transforms: list[Transform] = []
+        if augment.mixup:
+            transforms.append(functools.partial(self_mixup, count=augment.mixup))
+        if augment.function is not None:
+            transforms.append(self.views)
+        return tuple(transforms)
 
     @property
     def clipping_rule(self) -> clipping.Rule:

@@ -175,18 +175,19 @@ def describe(plan: Plan, config: ConfigDict, arrays: Mapping[str, Any] | None = 
         f"{plan.batch_size_at(x):,} from update {x:,}" for x, _ in plan.schedule if x < plan.steps
     ]
     rate = learning_rate(config, plan)
+    is_capped = rate < config.optimizer.learning_rate and config.optimizer.transform is None
+    bands = f", in {plan.bands} bands" if plan.bands > 1 else ""
     group = dataset.group_name(DataSettings.of(config, arrays))
     unit = f"groups by {group}" if group else "images"
     rows = {
         "guarantee": "none: this is a TAN trial" if config.privacy.tan_batch_size else "",
         "privacy": str(plan.guarantee),
-        "records": f"{'about ' * plan.hides_size}{plan.num_examples:,} {unit}",
+        "records": f"{'about ' if plan.hides_size else ''}{plan.num_examples:,} {unit}",
         "batch size": f"{plan.batch_size:,} expected (Poisson, rate {plan.sampling_rate:.5g})",
         "then": ", ".join(later),
         "updates": f"{plan.steps:,} ({epochs:,.1f} epochs, {views(plan, config):,} views)",
-        "noise": f"σ = {plan.noise_multiplier}" + f", in {plan.bands} bands" * (plan.bands > 1),
-        "learning rate": f"{rate:.4g}, where optimizer.max_noise_step caps it"
-        * (rate < config.optimizer.learning_rate and config.optimizer.transform is None),
+        "noise": f"σ = {plan.noise_multiplier}{bands}",
+        "learning rate": f"{rate:.4g}, where optimizer.max_noise_step caps it" if is_capped else "",
         "clip norm": str(plan.clip_norm or "none"),
         "ε also covers": ", ".join(other.name for other in plan.others),
     }

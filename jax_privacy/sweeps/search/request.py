@@ -42,7 +42,8 @@ class Request:
             raise UserError(f"--total_epsilon is {self.total_epsilon}. It must be positive.")
         shared = [f"privacy.{name}" for name in _SHARED_PRIVACY]
         shared += [f"data.{name}" for name in self.config.data if name not in _FREE_DATA]
-        shared += ["privacy.epsilon"] * bool(self.total_epsilon)
+        if self.total_epsilon:
+            shared.append("privacy.epsilon")
         settings = [storable(row.config) for row in self.experiment.rows]
         for name in shared:
             if any(each[name] != settings[0][name] for each in settings):

@@ -27,7 +27,9 @@ _HEADER = [
 def _status(row: RowResult) -> str:
     done = len(row.scores("accuracy"))
     parts = [str(done) if done == row.planned else f"{done} of {row.planned}"]
-    return ", ".join(parts + [f"{row.failed} failed"] * bool(row.failed) + row.remarks)
+    if row.failed:
+        parts.append(f"{row.failed} failed")
+    return ", ".join(parts + row.remarks)
 
 
 def _cells(row: RowResult) -> list[str]:
@@ -47,9 +49,9 @@ def _cells(row: RowResult) -> list[str]:
 
 
 def _footnotes(found: SweepResult) -> list[str]:
-    off_a_plot = any(row.published.startswith("~") for row in found.rows)
     notes = [found.scored_on, *found.totals, found.note]
-    notes.append("A value with a tilde was read off a plot." * off_a_plot)
+    if any(row.published.startswith("~") for row in found.rows):
+        notes.append("A value with a tilde was read off a plot.")
     return [note for note in notes if note]
 
 

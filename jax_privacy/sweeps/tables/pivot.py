@@ -22,9 +22,10 @@ class Pivot:
         require_axes(x, metric)
         methods: dict[str, dict[Any, RowResult]] = collections.defaultdict(dict)
         for row, name in zip(found.rows, _names(found, x), strict=True):
-            place, number = _place(row, x), 1
-            while place in methods[numbered := name + f" ({number})" * (number > 1)]:
+            place, number, numbered = _place(row, x), 1, name
+            while place in methods[numbered]:
                 number += 1
+                numbered = f"{name} ({number})"
             methods[numbered][place] = row
         return cls(found, x, metric, dict(methods))
 
@@ -40,7 +41,7 @@ class Pivot:
     @property
     def metric_name(self) -> str:
         name = self.metric.replace("_", " ").capitalize().replace("Auc", "AUC")
-        return name + ", %" * (METRICS[self.metric] == 100)
+        return f"{name}, %" if METRICS[self.metric] == 100 else name
 
     @property
     def accounting(self) -> str:
@@ -79,9 +80,9 @@ def _names(found: SweepResult, x: str) -> list[str]:
         mode = {"none": "non-private", "clip_only": "no noise"}.get(
             row.settings.get("privacy.mode", "")
         )
-        is_shared = len(peers) == len(found.rows)
-        parts = [row.name] * (not (is_shared and told)) + told + row.remarks
-        names.append(", ".join(parts + [mode or ""] * bool(mode)))
+        # A label that every row has tells nothing, unless there is nothing else to show.
+        label = [] if told and len(peers) == len(found.rows) else [row.name]
+        names.append(", ".join(label + told + row.remarks + ([mode] if mode else [])))
     return names
 
 

@@ -96,7 +96,7 @@ def _curves(
             color=colour,
             capsize=3,
         )
-        entries.append((curve, name + " (measured)" * bool(published)))
+        entries.append((curve, f"{name} (measured)" if published else name))
     if published:
         (line,) = axes.plot(*zip(*published, strict=True), "s--", color=colour, mfc="none")
         entries.append((line, f"{name} (published)"))

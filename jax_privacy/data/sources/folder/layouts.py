@@ -158,4 +158,4 @@ def _any_is(pattern: re.Pattern[str], folders: list[str]) -> bool:
 
 
 def _some(folders: list[str]) -> str:
-    return ", ".join(map(repr, folders[:4])) + " …" * (len(folders) > 4)
+    return ", ".join(map(repr, folders[:4])) + (" …" if len(folders) > 4 else "")
