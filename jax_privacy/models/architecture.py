@@ -40,8 +40,13 @@ class Architecture(abc.ABC):
     def smallest_side(self, channels: int) -> int:
         return 1
 
-    def adapted(self, weights: Arrays, input_shape: tuple[int, ...]) -> Arrays:
-        """Pretrained weights, with any that depend on the images' size brought to this one."""
+    def adapted(
+        self, weights: Arrays, input_shape: tuple[int, ...], trained_on: tuple[int, ...] = ()
+    ) -> Arrays:
+        """Pretrained weights, with any that depend on the images' size brought to this one.
+
+        `trained_on` is the input shape that they were made for. Without it, that was square.
+        """
         return weights
 
     def is_measured(self, weight: str) -> bool:

@@ -42,6 +42,8 @@ class Pretrained:
     is_release: bool = False
     # The side of the images that it was made for, if its files say.
     image_size: int | None = None
+    # Known only of a release, whose images need not be square.
+    input_shape: tuple[int, ...] = ()
 
 
 def load(name_or_path: str) -> Pretrained:

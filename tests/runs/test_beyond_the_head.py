@@ -10,6 +10,7 @@ import safetensors.numpy
 import jax_privacy
 from jax_privacy import UserError
 from jax_privacy.models import pretrained
+from jax_privacy.models.networks.backbones.transformers import ViT
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.training.updater import Updater
 from tests import helpers, own
@@ -61,6 +62,42 @@ def test_a_head_is_kept_only_for_the_classes_that_it_names(classes, order, here)
     setup = Setup(tuning())
     ours = setup.initial_weights(setup.solve(), None)["vit/head/w"]
     assert np.array_equal(ours, theirs[:, order] if order else 0 * theirs)
+
+
+POSITIONS = "vit/embeddings/position_embeddings"
+
+
+@pytest.mark.parametrize("old", [(), (4, 4), (2, 8), (8, 2), (2, 3)], ids=str)
+@pytest.mark.parametrize("new", [(4, 4), (2, 8), (8, 2), (3, 2)], ids=str)
+def test_resized_positions_keep_their_rows_even_when_the_patches_are_as_many(old, new):
+    rows, columns = old or (4, 4)
+    by_row = np.repeat(np.arange(rows, dtype=np.float32), columns)
+    weights = {POSITIONS: np.append(-7, by_row)[None, :, None]}
+    shape, trained_on = (tuple(4 * side for side in grid) for grid in (new, old))
+    found = ViT(1, 64, patch_size=4).adapted(weights, shape, trained_on)[POSITIONS].ravel()
+    grid = found[1:].reshape(new)
+    assert found[0] == -7
+    assert np.ptp(grid, axis=1) == pytest.approx(0, abs=1e-6)
+    assert (np.diff(grid[:, 0]) > 0).all()
+
+
+@pytest.mark.slow
+def test_a_release_of_oblong_images_is_a_start_for_that_shape_and_for_others(here):
+    save_vit(here / "vit")
+    for number, file in enumerate(sorted(here.glob("img/*/*.png"))):
+        helpers.save_image(file, number, (16, 4))
+    jax_privacy.train(tuning({"privacy.seed": None}), "parent")
+    released = helpers.weights(here / "parent")[POSITIONS]
+
+    def positions(size):
+        setup = Setup(tuning({"model.weights": "parent/release", "data.image_size": size}))
+        return setup.initial_weights(setup.solve(), None)[POSITIONS]
+
+    assert np.array_equal(positions(0), released)
+    # The parent has one column of patches, so each row of a square grid holds one position.
+    square = positions(8)[0, 1:].reshape(2, 2, -1)
+    assert square[:, 0] == pytest.approx(square[:, 1], abs=1e-6)
+    assert square[0] != pytest.approx(square[1], abs=1e-3)
 
 
 def test_dinov2_saved_as_a_classifier_loads_as_the_plain_one(tmp_path):

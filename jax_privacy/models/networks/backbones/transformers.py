@@ -20,6 +20,9 @@ from jax_privacy.models import initializers, layers
 from jax_privacy.models.architecture import IMAGENET_STATISTICS, Arrays, WithLinearHead, renamed
 from jax_privacy.models.model import Mode
 
+# Rows and columns of patches.
+_Grid = tuple[int, int]
+
 _HEAD_WIDTH = 64
 _START = initializers.normal(0.02)
 _TIMM_SIZES = {"tiny": (12, 192), "small": (12, 384), "base": (12, 768), "large": (24, 1024)}
@@ -76,12 +79,18 @@ class _Transformer(WithLinearHead):
                 f"{self.patch_size}. Set data.image_size to one, such as {small} or {large}."
             )
 
-    def adapted(self, weights: Arrays, input_shape: tuple[int, ...]) -> Arrays:
+    def adapted(
+        self, weights: Arrays, input_shape: tuple[int, ...], trained_on: tuple[int, ...] = ()
+    ) -> Arrays:
         name = self._module("embeddings") + "/position_embeddings"
         if name not in weights:  # Strict loading will list it.
             return weights
-        rows, columns = (side // self.patch_size for side in input_shape[:2])
-        return weights | {name: _resized_positions(weights[name], rows, columns)}
+        count = weights[name].shape[1] - 1
+        old = self._grid(trained_on) if trained_on else (math.isqrt(count), math.isqrt(count))
+        new = self._grid(input_shape)
+        if old == new or count != math.prod(old):
+            return weights
+        return weights | {name: _resized_positions(weights[name], old, new)}
 
     def converted(self, tensors: Arrays) -> Arrays:
         weights = {}
@@ -111,6 +120,9 @@ class _Transformer(WithLinearHead):
         hidden = dense(self._layer_norm(x, f"{name}.norm2"), "mlp.fc1", 4 * self.width)
         hidden = dense(layers.gelu(hidden), "mlp.fc2")
         return x + self._scaled(hidden, f"{name}.layer_scale2")
+
+    def _grid(self, shape: tuple[int, ...]) -> _Grid:
+        return shape[0] // self.patch_size, shape[1] // self.patch_size
 
     def _module(self, name: str) -> str:
         """Haiku allows no dots."""
@@ -199,15 +211,11 @@ def _has_usual_blocks(config: Mapping[str, Any]) -> bool:
     )
 
 
-def _resized_positions(positions: np.ndarray, rows: int, columns: int) -> np.ndarray:
+def _resized_positions(positions: np.ndarray, old: _Grid, new: _Grid) -> np.ndarray:
     """For images of another size, interpolated as PyTorch's bicubic mode does."""
-    count = positions.shape[1] - 1
-    side = math.isqrt(count)
-    if count == rows * columns or count != side**2:
-        return positions
-    down, across = _bicubic(side, rows), _bicubic(side, columns)
+    down, across = map(_bicubic, old, new)
     grid = np.einsum(
-        "ih,hwc,jw->ijc", down, positions[0, 1:].reshape(side, side, -1), across, optimize=True
+        "ih,hwc,jw->ijc", down, positions[0, 1:].reshape(*old, -1), across, optimize=True
     )
     return np.concatenate([positions[0, :1], grid.reshape(-1, grid.shape[2])])[None].astype("f")
 
