@@ -83,12 +83,23 @@ class BuiltIn(Architecture):
     hub_models: ClassVar[str] = ""
     # Of the images that published weights were trained on, where their files do not say.
     statistics: ClassVar[Statistics | None] = None
+    # Whether a linear head's matrix is stored as (classes, features).
+    head_is_transposed: ClassVar[bool] = False
 
     @abc.abstractmethod
     def features(self, images: jax.Array, mode: Mode) -> jax.Array: ...
 
     @abc.abstractmethod
     def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array: ...
+
+    @property
+    def has_linear_head(self) -> bool:
+        """Whether `head` is `prepared` and then one dense layer, which has a quicker step."""
+        return False
+
+    def prepared(self, features: jax.Array) -> jax.Array:
+        """The part of `head` that comes before its trainable layers."""
+        return features
 
     def network(self, classes: int) -> Network:
         return lambda images, mode: self.head(self.features(images, mode), mode, classes)
@@ -127,6 +138,10 @@ class WithLinearHead(BuiltIn):
 
     def head(self, features: jax.Array, mode: Mode, classes: int) -> jax.Array:
         return self.dense(self.prepared(features), mode, classes)
+
+    @property
+    def has_linear_head(self) -> bool:
+        return True
 
     def prepared(self, features: jax.Array) -> jax.Array:
         return layers.prepared_features(features, self.normalise_features, self.feature_statistics)

@@ -48,6 +48,8 @@ class Recipe:
     head_steps: int = 0
     # If set, the model is this one, which nothing trains, and then the head's matrix and bias.
     before_dense: Model | None = None
+    # Whether that matrix is stored as (classes, features).
+    dense_is_transposed: bool = False
 
     @property
     def has_outer_product_gradients(self) -> bool:

@@ -215,16 +215,19 @@ def _by_outer_products(
         views, _ = recipe.objective.views_of(record)
         return recipe.before_dense.apply(state.frozen, views[0], Mode()).ravel()
 
+    def reoriented(matrix: jax.Array) -> jax.Array:
+        return matrix.T if recipe.dense_is_transposed else matrix
+
     bias, matrix = sorted(recipe.head, key=lambda name: state.weights[name].ndim)
     inputs = jax.vmap(input_of)(batch)
-    logits = inputs @ state.weights[matrix] + state.weights[bias][None]
+    logits = inputs @ reoriented(state.weights[matrix]) + state.weights[bias][None]
     losses, errors = jax.vmap(jax.value_and_grad(recipe.objective.of_logits))(
         logits[:, None], batch
     )
     present = batch.shares[:, 0] > 0
     weights = present if batch.weights is None else present * batch.weights
     sums, norms = clipped_outer_sum(inputs, errors[:, 0], weights, recipe.plan.clip_norm)
-    clipped = dict(zip((matrix, bias), sums, strict=True))
+    clipped = {matrix: reoriented(sums[0]), bias: sums[1]}
     return jax.tree.map(jnp.add, total, Total(clipped, _tally(recipe, present, losses, norms)))
 
 

@@ -32,6 +32,11 @@ FAMILIES = {
         "augment.multiplicity": 1,
         "augment.crop_padding": 0,
     },
+    "outer products, transposed": {
+        "model.name": "scattering",
+        "augment.multiplicity": 1,
+        "augment.crop_padding": 0,
+    },
     "filter bank": {"model.name": "filter_bank", "data.image_size": 16},
     "nfnet": {"model.weights": save_nfnet, "model.trainable": "head,stages_3_2_conv2b"},
     "vit, lora": {"model.weights": save_vit, "model.lora_rank": 2},
@@ -42,6 +47,7 @@ FAMILIES = {
 WITHOUT_OUR_CONVOLUTIONS = (
     "cached features, groups",
     "outer products",
+    "outer products, transposed",
     "filter bank",
     "vit, lora",
     "own model",

@@ -73,6 +73,7 @@ def test_the_recipe_learns_resumes_exactly_and_its_release_scores_the_same(tmp_p
         ({"task.balance": True, "task.label_smoothing": 0.1}, True),
         ({"augment.flip": True, "model.feature_statistics": "mean"}, True),
         ({"augment.flip": True, "augment.multiplicity": 2}, False),
+        ({"model.name": "scattering", "model.feature_statistics": "channel"}, True),
     ],
 )
 def test_whitening_once_and_outer_products_change_only_the_speed(

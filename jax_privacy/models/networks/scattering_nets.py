@@ -24,6 +24,7 @@ class ScatteringNet(BuiltIn):
     head_settings = ("classifier", "feature_statistics")
     statistics_kinds = ("mean", "channel")
     features_have_weights = False
+    head_is_transposed = True
 
     classifier: str
     fine_scale: bool
@@ -46,15 +47,23 @@ class ScatteringNet(BuiltIn):
         return jnp.concatenate([x, cells.reshape(count, rows, columns, -1)], axis=-1)
 
     def head(self, x: jax.Array, mode: Mode, classes: int) -> jax.Array:
-        if self.feature_statistics != "none":
-            with layers.scope(STATISTICS):
-                mean = hk.get_parameter("mean", x.shape[1:], init=initializers.ZEROS)
-                scale = hk.get_parameter("scale", x.shape[1:], init=initializers.ONES)
-            x = ((x - mean[None]) * scale[None]).astype(x.dtype)
-        if self.classifier == "cnn":
+        x = self.prepared(x)
+        if not self.has_linear_head:
             is_grey = x.shape[-1] < 3 * sum(scattering.ORDERS)
             x = _grey_cnn(x, mode) if is_grey else _colour_cnn(x, mode)
         return _wide_dense(x.reshape(len(x), -1), classes)
+
+    @property
+    def has_linear_head(self) -> bool:
+        return self.classifier != "cnn"
+
+    def prepared(self, features: jax.Array) -> jax.Array:
+        if self.feature_statistics == "none":
+            return features
+        with layers.scope(STATISTICS):
+            mean = hk.get_parameter("mean", features.shape[1:], init=initializers.ZEROS)
+            scale = hk.get_parameter("scale", features.shape[1:], init=initializers.ONES)
+        return jnp.asarray((features - mean[None]) * scale[None], features.dtype)
 
     def _normalise(self, x: jax.Array, orders: tuple[int, ...], group_size: int) -> jax.Array:
         if self.group_norm:

@@ -23,6 +23,7 @@ class EndToEnd:
 
     caches_features: ClassVar[bool] = False
     before_dense: ClassVar[None] = None
+    dense_is_transposed: ClassVar[bool] = False
 
     model: Model
     views: Augmentation
@@ -54,6 +55,7 @@ class HeadOnFeatures:
     cache: FeatureCache
     # If `model` ends in one dense layer, all that comes before that.
     before_dense: Model | None
+    dense_is_transposed: bool
     # If set, `model` takes features that have been through it already.
     whitening: Model | None = None
 
@@ -73,10 +75,10 @@ class HeadOnFeatures:
             architecture.features_as_json(),
         )
         before_dense = None
-        if isinstance(architecture, WithLinearHead):
+        if architecture.has_linear_head:
             before_dense = Model(lambda x, _: architecture.prepared(x), head.input_shape)
         cached_views = CachedViews(views.multiplicity if views.flip else 1, views.flip)
-        return cls(head, cached_views, cache, before_dense)
+        return cls(head, cached_views, cache, before_dense, architecture.head_is_transposed)
 
     def on_whitened(self, blueprint: Blueprint) -> "HeadOnFeatures":
         """The same head and weights, for features that `whitened` has prepared."""

@@ -252,6 +252,7 @@ class Setup:
             hooks.clipping_rule,
             training.head_steps,
             pipeline.before_dense,
+            pipeline.dense_is_transposed,
         )
         if training.head_steps and not found.head:
             raise UserError("training.head_steps is set, but model.trainable leaves the head out.")
