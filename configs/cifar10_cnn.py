@@ -2,7 +2,7 @@
 
 Source:    Tramèr and Boneh 2021 (github.com/ftramer/Handcrafted-DP)
 Command:   python run.py --config=configs/cifar10_cnn.py
-Cost:      1.5 million views, best on a GPU
+Cost:      1.5 million views, about an hour on two CPU cores
 Accuracy:  59.2% (published)
 """
 

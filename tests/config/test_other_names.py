@@ -66,6 +66,8 @@ def test_the_guide_translates_every_name_that_a_message_does():
         ("cifar10_wrn_16_4_eps1", "flip"),
         ("cifar10_wrn_28_10_finetune", "head"),
         ("imagenet_nf_resnet_50_eps8", "87.5%"),
+        ("cifar10_scattering_linear", "variances"),
+        ("cifar10_scattering_cnn", "variances"),
     ],
 )
 def test_a_papers_config_says_where_it_differs_from_the_paper(name, words):
