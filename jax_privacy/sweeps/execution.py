@@ -88,8 +88,12 @@ def time_left(jobs: list[Job], done: int, seconds: float) -> str:
 
 def _let_the_run_save(controller: int) -> None:
     with contextlib.suppress(psutil.Error):
-        family = psutil.Process(controller).children(recursive=True)
+        launcher = psutil.Process(controller)
+        family = launcher.children(recursive=True)
         runs = [process for process in family if Job.__module__ in process.cmdline()]
+        if not runs:  # It is still being launched, and would go on to train with nobody watching.
+            for process in (launcher, *family):
+                process.kill()
         for process in runs:
             process.terminate()
         psutil.wait_procs(runs)
