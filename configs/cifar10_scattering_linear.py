@@ -3,8 +3,8 @@
 Source:    Tramèr and Boneh 2021 (github.com/ftramer/Handcrafted-DP)
 Command:   python run.py --config=configs/cifar10_scattering_linear.py
 Cost:      3.0 million views, and 3.5 GB of cached features
-Accuracy:  67.0% (published); see docs/results.md for ours, which is two points lower
-Differs:   our channel variances are accurate, where their noisy ones mute the second order
+Accuracy:  67.0% (published); ours is lower, see docs/results.md
+Differs:   our channel variances are accurate; theirs are so noisy that many channels are dropped
 """
 
 from jax_privacy import load_config

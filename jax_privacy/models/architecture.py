@@ -45,7 +45,7 @@ class Architecture(abc.ABC):
     ) -> Arrays:
         """Pretrained weights, with any that depend on the images' size brought to this one.
 
-        `trained_on` is the input shape that they were made for. Without it, that was square.
+        `trained_on` is the input shape that they were made for. Empty means square images.
         """
         return weights
 
@@ -94,7 +94,7 @@ class BuiltIn(Architecture):
 
     @property
     def has_linear_head(self) -> bool:
-        """Whether `head` is `prepared` and then one dense layer, which has a quicker step."""
+        """Whether `head` is `prepared` and then one dense layer. Such a head trains faster."""
         return False
 
     def prepared(self, features: jax.Array) -> jax.Array:

@@ -42,7 +42,7 @@ class Pretrained:
     is_release: bool = False
     # The side of the images that it was made for, if its files say.
     image_size: int | None = None
-    # Known only of a release, whose images need not be square.
+    # The height, width and channels that a release was trained on. Empty for other sources.
     input_shape: tuple[int, ...] = ()
 
 

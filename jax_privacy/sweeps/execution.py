@@ -91,7 +91,8 @@ def _let_the_run_save(controller: int) -> None:
         launcher = psutil.Process(controller)
         family = launcher.children(recursive=True)
         runs = [process for process in family if Job.__module__ in process.cmdline()]
-        if not runs:  # It is still being launched, and would go on to train with nobody watching.
+        # A run that is still being launched has nothing to save, and would outlive the sweep.
+        if not runs:
             for process in (launcher, *family):
                 process.kill()
         for process in runs:
