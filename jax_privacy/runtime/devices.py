@@ -20,6 +20,7 @@ from jax_privacy.runtime import gpu_pool
 
 AXIS = "devices"
 _DEVICE_FILES = Path("/dev")
+_CPU_INFO = Path("/proc/cpuinfo")
 _STAND_INS: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("stand_ins", default=())
 
 
@@ -89,6 +90,11 @@ def compiler_options(backend: Backend | None, devices: int) -> dict[str, Any]:
     return dict(backend.gpu_options) if backend and platform() == "gpu" else {}
 
 
+@functools.cache
+def _has_avx512(cpu_info: Path) -> bool:
+    return cpu_info.exists() and b"avx512f" in cpu_info.read_bytes().split()
+
+
 def cpu_options(backend: Backend | None, devices: int) -> dict[str, Any]:
     # XLA's CPU backend drops optimization barriers before it fuses, and then recomputes whole
     # chains of transforms inside each reduction, twenty times slower.
@@ -96,8 +102,9 @@ def cpu_options(backend: Backend | None, devices: int) -> dict[str, Any]:
     if devices >= cores():
         disabled.append("cpu-parallel-task-assigner")
     options: dict[str, Any] = {"xla_disable_hlo_passes": ",".join(disabled)}
-    # Otherwise XLA's loops use half of each AVX-512 register. Other CPUs ignore this.
-    options["xla_cpu_prefer_vector_width"] = 512
+    if _has_avx512(_CPU_INFO):
+        # XLA's default fills half of an AVX-512 register. Other CPUs are slower at this width.
+        options["xla_cpu_prefer_vector_width"] = 512
     if backend and backend.uses_xla_convolution:
         # The default hands per-record convolutions to a library that is ten times slower at them.
         options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
