@@ -5,7 +5,9 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
 ONNX = ["onnx>=1.17", "onnxruntime>=1.20"]
-EQUINOX, FLAX = ["equinox>=0.13.2"], ["flax>=0.12.4"]
+EQUINOX = ["equinox>=0.13.2"]
+# Flax 0.12.12's NNX imports a private name that JAX 0.12.2 no longer has.
+FLAX = ["flax>=0.12.4", "jax!=0.12.2"]
 DICOM_CODECS = ["pylibjpeg>=2", "pylibjpeg-libjpeg>=2.1", "pylibjpeg-openjpeg>=2.2"]
 
 setup(
