@@ -200,6 +200,8 @@ class Graph:
         name, x = equation.primitive.name, inputs[0]
         if name in ("real", "imag"):
             return x.real if name == "real" else x.imaginary
+        if name == "complex":
+            return Complex(x.real, inputs[1].real)
         if name == "convert_element_type":
             return x
         if name == "mul":
