@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.metadata
 import os
 import tempfile
 from pathlib import Path
@@ -10,6 +11,13 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = (
     "--xla_force_host_platform_device_count=4 --xla_backend_optimization_level=0"
 )
+# XLA's older code generator, which later versions lack, compiles in half the time.
+if importlib.metadata.version("jaxlib").startswith("0.10."):
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+# Otherwise every operation is lowered with its own copy of pytest's deep stack.
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+# Dozens of tests start a process, and each would compile the package's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 # submitit's own logging set-up would close the stream that pytest captures.
 os.environ["SUBMITIT_LOG_LEVEL"] = "NOCONFIG"
@@ -33,6 +41,8 @@ _MAPS, _MOST_MEMORY_MAPS = Path("/proc/self/maps"), 25_000
 
 gc.set_threshold(50_000)
 devices.start()
+# Hundreds of tests compile the same small programs.
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -63,6 +73,21 @@ def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     own.set_up(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def usual_generator(monkeypatch):
+    """Training's own code generator, for a test that depends on how the step rounds."""
+    options, usual = devices.cpu_options, {"xla_cpu_use_fusion_emitters": True}
+    if "fusion_emitters" in os.environ["XLA_FLAGS"]:
+        monkeypatch.setattr(devices, "cpu_options", lambda *given: options(*given) | usual)
+
+
+@pytest.fixture
+def optimised(usual_generator, monkeypatch):
+    """Training's usual optimisation, for a test that spends longer running than compiling."""
+    options, level = devices.cpu_options, {"xla_backend_optimization_level": 3}
+    monkeypatch.setattr(devices, "cpu_options", lambda *given: options(*given) | level)
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -46,7 +46,7 @@ def spreading_a_nan(images, classes):
 
 HOSTILE = [linear, nan_on_a_blank_image, mixing_the_batch, spreading_a_nan]
 BLANK = 0
-UPDATERS = {}
+COMPILED = {}
 
 
 def summed(records, model, grouped):
@@ -79,10 +79,12 @@ def summed(records, model, grouped):
         setup = Setup(helpers.tiny_config(settings))
         recipe, secret = setup.recipe(setup.solve()), Secret.from_seed(0)
         key = model, recipe.record.inputs.shape
-        updater = UPDATERS.setdefault(key, Updater(recipe, Layout(1, 3, "xla")))
+        if key not in COMPILED:
+            weights = setup.initial_weights(recipe.plan, secret)
+            COMPILED[key] = Updater(recipe, Layout(1, 3, "xla")), recipe.initial_state(weights)
+        updater, start = COMPILED[key]
         # Every record is drawn, and with one key, so that none depends on its place in the data.
         patch.setattr(batches, "draw", lambda *given: everyone(given[-1]))
-        start = recipe.initial_state(setup.initial_weights(recipe.plan, secret))
         with trainer.Trainer(updater, setup.records(), secret, start) as training:
             total = first_copy(training._try_total(lambda _: None).gradient)
     return helpers.flat(total).astype(np.float64), recipe.record

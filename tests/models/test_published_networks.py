@@ -121,10 +121,9 @@ def clear_of_zero():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("conv", BACKENDS)
-def test_wrn_16_4_as_training_compiles_it(conv, clear_of_zero):
+def test_wrn_16_4_as_training_compiles_it(conv, clear_of_zero, optimised):
     model, weights, images, ((_, exact_logits), exact) = clear_of_zero
-    # The other tests turn optimisation off, to compile quickly.
-    options = {**compiler_options(BACKENDS[conv], 4), "xla_backend_optimization_level": 3}
+    options = compiler_options(BACKENDS[conv], 4)
     of_records = jax.vmap(loss_and_gradients(model, Mode(backend=BACKENDS[conv])), (None, 0))
     run = jax.jit(of_records, compiler_options=options)
     (_, logits), gradients = jax.device_get(run(weights, images[:, None]))

@@ -14,6 +14,7 @@ from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.training.recipe import Recipe
 from tests import helpers
 
+pytestmark = pytest.mark.usefixtures("optimised")
 SMALL = {
     "data.name": "sample",
     "data.train_split": "train[:600]",

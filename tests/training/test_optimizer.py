@@ -49,7 +49,7 @@ def footprint():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ALL)
-def test_it_descends_resumes_exactly_and_does_not_grow(name, tmp_path):
+def test_it_descends_resumes_exactly_and_does_not_grow(name, tmp_path, optimised):
     options = {"optimizer": ALL[name], "ema_decay": 0.9}
     with toy(np.ones((8, 50_000)), sigma=1e-2, steps=510, recipe_options=options) as trainer:
         advance(trainer, 10)

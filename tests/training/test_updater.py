@@ -167,7 +167,9 @@ def shift_from_one_huge_record(model, views, conv, precision):
     ],
     ids=["wrn-1", "wrn-8", "grey-1", "colour-2"],
 )
-def test_one_huge_record_moves_the_sum_by_at_most_one(model, views, conv, precision):
+def test_one_huge_record_moves_the_sum_by_at_most_one(
+    model, views, conv, precision, usual_generator
+):
     assert 0.999 < shift_from_one_huge_record(model, views, conv, precision) <= 1 + 1e-5
 
 

@@ -3,6 +3,7 @@
 import bisect
 import copy
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -256,9 +257,14 @@ def _noise_of_statistic(config: ConfigDict, share: float) -> float:
     return _noise_for_share(config, share)
 
 
+@functools.lru_cache(maxsize=256)
+def _gaussian_sigma(epsilon: float, delta: float) -> float:
+    return float(dp_accounting.get_sigma_gaussian(epsilon, delta))
+
+
 def _noise_for_share(config: ConfigDict, share: float) -> float:
     # Gaussian mechanisms compose by adding their 1/σ², so that is what a share is a share of.
-    whole = dp_accounting.get_sigma_gaussian(config.privacy.epsilon, config.privacy.delta)
+    whole = _gaussian_sigma(config.privacy.epsilon, config.privacy.delta)
     return float(f"{whole / share**0.5:.4g}")
 
 
