@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.signal
 
-from jax_privacy import tasks
+from jax_privacy import console, tasks
 from jax_privacy.data.records import Batch
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import SPARE_WEIGHTS, Weights
+from jax_privacy.privacy import clipping
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training.layout.layout import Layout
@@ -21,6 +22,7 @@ from jax_privacy.training.objective import Objective
 from jax_privacy.training.recipe import Recipe, State
 
 Logits = Callable[[Split], np.ndarray]
+_STRONG_ENOUGH = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +44,17 @@ class _WithGradientCanaries(Objective):
         return self.pull * jnp.sum(spare * own)
 
 
+def _share_of_the_bound(recipe: Recipe, pull: float) -> float:
+    """How much of the clip norm a canary has on its own weight, once the rule has shaped it."""
+    clip_norm, shapes = recipe.plan.clip_norm, recipe.state_shapes.weights
+    if clip_norm is None or recipe.clipping_rule is clipping.flat:
+        return 1.0
+    gradient = {name: np.zeros(like.shape, np.float32) for name, like in shapes.items()}
+    gradient[SPARE_WEIGHTS][0] = pull
+    shaped = jax.jit(lambda x: recipe.clipping_rule(x, clip_norm))(gradient)
+    return float(np.nan_to_num(shaped[SPARE_WEIGHTS][0])) / clip_norm
+
+
 class GradientCanaries:
     """The strongest test of the mechanism: each gradient is huge, and in a direction of its own."""
 
@@ -60,9 +73,15 @@ class GradientCanaries:
         pull = 100 * (recipe.plan.clip_norm or 1)
         fields = {**vars(given), "model": given.model.with_spare_weights(self.count)}
         objective = _WithGradientCanaries(**fields, pull=pull)
-        return dataclasses.replace(
+        found = dataclasses.replace(
             recipe, objective=objective, trainable=recipe.trainable | {SPARE_WEIGHTS}
         )
+        if (share := _share_of_the_bound(found, pull)) < _STRONG_ENOUGH:
+            console.warn(
+                f"The clipping rule leaves a canary only {share:.0%} of the clip norm, so this "
+                "audit will miss most faults. To test the mechanism, audit it with flat clipping."
+            )
+        return found
 
     def examples(self) -> tuple[np.ndarray, np.ndarray]:
         """For each canary, the image that it borrows and its label."""

@@ -1,17 +1,21 @@
 import math
 
 import dp_accounting
+import jax
 import numpy as np
 import pytest
 import scipy.stats
 
-from jax_privacy.auditing import bound
+from jax_privacy.auditing import bound, canaries
 from jax_privacy.privacy.accounting import Event
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
 from jax_privacy.privacy.tradeoff import Profile
+from jax_privacy.runs.assembly.setup import Setup
+from tests import own
 from tests.helpers import read_json, tiny_flags
 
+pytestmark = pytest.mark.usefixtures("optimised")
 # The audit's config with few ordinary records and few updates. The canaries are as many.
 QUICK = [
     "--config=audit",
@@ -92,10 +96,27 @@ def test_mislabelled_canaries_expose_training_without_privacy(command, tmp_path)
     assert lower_bound("private", {"privacy.noise_multiplier": 20}) < 0.5
 
 
+@pytest.mark.parametrize(
+    ("changes", "warning"),
+    [
+        ({"privacy.clipping": "automatic"}, ""),
+        ({"privacy.clipping": "per_layer"}, "only 71% of the clip norm"),
+        ({"privacy.clip_function": lambda x: jax.tree.map(lambda g: g.clip(-0.1, 0.1), x)}, "10%"),
+    ],
+)
+def test_a_rule_that_blinds_the_audit_is_named(changes, warning, here, capsys):
+    setup = Setup(own.config(changes))
+    recipe = setup.recipe(setup.solve())
+    capsys.readouterr()
+    canaries.GradientCanaries(setup.data.train, 2, 10, None).recipe(recipe)
+    said = capsys.readouterr().err
+    assert (bool(said), warning in said) == (bool(warning), True)
+
+
 def test_the_papers_worked_figures():
     """Steinke et al., appendix D: 75 right of 100 guesses, at 95% confidence."""
-    for canaries, delta, epsilon in ((100, 0, 0.702), (100, 1e-4, 0.699), (1000, 1e-4, 0.673)):
-        assert bound._largest_refuted(canaries, 100, 75, delta, 0.05) == pytest.approx(
+    for count, delta, epsilon in ((100, 0, 0.702), (100, 1e-4, 0.699), (1000, 1e-4, 0.673)):
+        assert bound._largest_refuted(count, 100, 75, delta, 0.05) == pytest.approx(
             epsilon, abs=0.001
         )
 
