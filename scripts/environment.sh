@@ -28,6 +28,7 @@ use_environment() {
     fi
     "$venv/bin/python" -m pip install --quiet --no-deps --editable "$root" >&2
     cp "$root/$1" "$installed"
+    echo "Installed." >&2
   fi
   export PATH="$venv/bin:$PATH"
 }

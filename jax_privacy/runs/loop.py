@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import signal
 import threading
 import time
@@ -142,6 +143,10 @@ class Loop:
             if number == self._signal == signal.SIGINT:
                 raise KeyboardInterrupt
             self._signal = number
+            if number == signal.SIGINT:
+                # Not through sys.stderr, which the signal may have interrupted in mid-write.
+                with contextlib.suppress(OSError):
+                    os.write(2, b"\nStopping, after a save. Ctrl-C again stops without one.\n")
 
         in_main_thread = threading.current_thread() is threading.main_thread()
         caught = signals.to_catch() if in_main_thread else ()

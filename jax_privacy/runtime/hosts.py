@@ -25,6 +25,7 @@ def connect(coordinator: str | None, count: int | None, index: int | None) -> No
     # JAX would take SIGTERM for itself, and the run would not save.
     jax.config.update("jax_enable_preemption_service", False)
     if not any(given):
+        console.say("Waiting for the job's other tasks.")
         jax.distributed.initialize(local_device_ids=_gpus_of_this_task())
         return
     if coordinator is None or count is None or index is None or not 0 <= index < count:
@@ -33,6 +34,7 @@ def connect(coordinator: str | None, count: int | None, index: int | None) -> No
         )
     if not coordinator.rpartition(":")[2].isdigit():
         raise UserError(f"--coordinator is {coordinator!r}. Write it as HOST:PORT.")
+    console.say(f"Process {index} of {count} is waiting for the others at {coordinator}.")
     is_loopback = coordinator.startswith(("127.", "localhost:"))
     jax.distributed.initialize(
         coordinator,

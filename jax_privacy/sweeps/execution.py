@@ -49,6 +49,8 @@ def run(jobs: list[Job], folder: Path, slurm: Slurm, say: Say = console.say) -> 
         else:
             _run_on_slurm(list(jobs), private, slurm, say)
         shutil.rmtree(private / "submitit", ignore_errors=True)
+    except KeyboardInterrupt:
+        _stop(signal.SIGINT, None)
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

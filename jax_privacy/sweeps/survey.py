@@ -53,6 +53,7 @@ def leave_the_gpus() -> None:
 def take(experiment: Experiment, folder: Path | None) -> Survey:
     """With no folder it is a dry run, which downloads nothing."""
     leave_the_gpus()
+    console.say(f"Planning {len(experiment.rows):,} row(s).")
     homes = sorted(folder.glob("runs/*")) if folder else []
     begun = {home.name: record for home in homes if (record := RunFolder(home).begun())}
     store, load = Store(folder), functools.lru_cache(maxsize=2)(dataset.load)

@@ -120,7 +120,8 @@ class FeatureCache:
             return _Stored(path)
 
     def _compute(self, split: Split, mirrored: bool, path: Path) -> None:
-        console.say("Computing the images' features, once.")
+        if not any(self.folder.glob("*.npy")):
+            console.say("Computing the images' features, once.")
         evaluator = Evaluator.of_images(self.extractor, self.preprocessing)
         weights = evaluator.devices.replicate(self.weights)
 

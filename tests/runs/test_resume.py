@@ -112,6 +112,7 @@ def test_killed_and_stopped_again_and_again_it_ends_bit_identical(tmp_path):
     assert start().wait() == 0
 
     assert "Traceback" not in log.read_text()
+    assert log.read_text().count("Stopping, after a save") == 1
     assert (
         helpers.flat(helpers.weights(workdir)).tobytes()
         == helpers.flat(helpers.weights(tmp_path / "alone")).tobytes()

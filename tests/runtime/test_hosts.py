@@ -126,7 +126,7 @@ def under_srun(monkeypatch, visible, by_node, per_task="", node=0, task=0):
 )
 def test_under_slurm_every_gpu_has_one_task(task, gpus, monkeypatch, capsys):
     assert under_srun(monkeypatch, *task) == [{"local_device_ids": gpus}]
-    assert not capsys.readouterr().err
+    assert "Warning" not in capsys.readouterr().err
 
 
 def test_gpus_that_do_not_divide_among_the_tasks_are_reported(monkeypatch, capsys):
