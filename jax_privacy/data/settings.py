@@ -33,6 +33,8 @@ class DataSettings:
     fit: str = "crop"
     report_by: tuple[str, ...] = ()
     eval_half: int = 0
+    # Nothing is trained on it, so no ε is at stake.
+    is_only_scored: bool = False
     # The `data` that a program gave in place of a path.
     arrays: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
     # Where scaled copies of large images may be kept, once that is known.

@@ -233,6 +233,7 @@ def _labels(labels: np.ndarray, origin: str) -> np.ndarray:
 def _with_one_spelling_of_groups(parts: dict[str, Part]) -> dict[str, Part]:
     ids = {name: part.groups for name, part in parts.items() if part.groups is not None}
     spelling = names.one_spelling(each for own in ids.values() for each in own)
+    names.warn_of_twin_ids(spelling.values())
     return parts | {
         name: dataclasses.replace(parts[name], groups=np.array([spelling[x] for x in own], object))
         for name, own in ids.items()
@@ -256,7 +257,7 @@ def _with_numbered_labels(
         )
         for name, part in parts.items()
     }
-    names.warn_of_case_twins(classes, "labels")
+    names.warn_of_case_twins(classes)
     return numbered, classes, [] if declared else names.doubts_about_labels(classes)
 
 

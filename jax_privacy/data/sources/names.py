@@ -4,7 +4,7 @@ import collections
 import datetime
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from jax_privacy import console
@@ -17,6 +17,7 @@ _MISSING = re.compile(
     r"#(N/A|NULL!|REF!|VALUE!|NAME\?|DIV/0!|NUM!)|N/?A|n/a|NaN|nan|NULL|null|<NA>|\\N"
 )
 _WHOLE_WITH_A_POINT = re.compile(r"(-?\d+)[.,]0+")
+_LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)")
 # As Python, and so pandas, writes a list into a cell.
 LIST = re.compile(r"\[(.*)\]")
 _SEPARATORS = ("|", ";", ",", "+", "/", " ")
@@ -100,14 +101,28 @@ def _joined_labels(classes: Sequence[str], separator: str) -> list[str]:
 
 
 def case_twins(names: Iterable[str]) -> list[str]:
+    return _twins(names, str.casefold)
+
+
+def _twins(names: Iterable[str], plain: Callable[[str], str]) -> list[str]:
     alike = collections.defaultdict(list)
     for name in sorted(set(names)):
-        alike[name.casefold()].append(name)
+        alike[plain(name)].append(name)
     return [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
 
 
-def warn_of_case_twins(names: Iterable[str], kind: str) -> None:
-    if twins := case_twins(names):
+def warn_of_case_twins(labels: Iterable[str]) -> None:
+    if twins := case_twins(labels):
         console.warn(
-            f"These {kind} differ only in case, and count as different:{listing(twins, 5)}"
+            f"These labels differ only in case, and count as different:{listing(twins, 5)}"
+        )
+
+
+def warn_of_twin_ids(ids: Iterable[str]) -> None:
+    """A spreadsheet drops the zeros of an id that is typed as a number."""
+    if twins := _twins(ids, lambda name: _LEADING_ZEROS.sub("", name.casefold())):
+        console.warn(
+            "These group ids differ only in case or in leading zeros, and count as different "
+            "people. The stated ε does not hold for a person who has two ids, so write each "
+            f"person's in one way:{listing(twins, 5)}"
         )

@@ -208,6 +208,25 @@ def test_two_spellings_of_one_id_are_one_group(load):
     assert found.train.groups.tolist() == ["7", "7", "007", "8"]
 
 
+@pytest.mark.parametrize(
+    ("ids", "are_twins"),
+    [
+        (["00004102", 4102], True),
+        (["P-007", "p-7"], True),
+        (["0", "00"], True),
+        (["107", "17"], False),
+        (["70", "7"], False),
+        (["1.05", "1.5"], False),
+    ],
+)
+def test_ids_that_may_be_one_persons_get_a_warning(load, ids, are_twins, capsys):
+    found = load({"label": "ab", "id": ids}, "a.xlsx", group_column="id")
+    assert ("leading zeros" in capsys.readouterr().err) == are_twins
+    given = {"images": found.train.read(np.arange(2)), "labels": [0, 1], "groups": ids}
+    dataset.load(DataSettings("arrays", holdout=0, arrays={"train": given}))
+    assert ("leading zeros" in capsys.readouterr().err) == are_twins
+
+
 def test_a_carriage_return_in_a_workbook_makes_no_other_id(load):
     ids = ["P1", "P1_x000D_\n", "P2", "tile_x0012_y"]
     found = load({"label": "abab", "id": ids}, "a.xlsx", group_column="id")

@@ -60,7 +60,7 @@ def read(table: Table, settings: DataSettings) -> Labels:
             raise BadLabel("is unlabelled")
         return numbers[own[0]]
 
-    names.warn_of_case_twins(classes, "labels")
+    names.warn_of_case_twins(classes)
     if settings.classes:
         return Labels(classes, of)
     oversights.warn_of_misspellings(spelling[label] for label in written)

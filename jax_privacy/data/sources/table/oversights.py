@@ -23,7 +23,7 @@ _SPLIT = re.compile(r"(.*_)?(split|subset|partition|fold)|set|is_(train|test|val
 _RARER_BY = 10
 
 
-def warn_of_unused_groups(unused: Mapping[str, list[str]]) -> None:
+def warn_of_unused_groups(unused: Mapping[str, list[str]], is_only_scored: bool) -> None:
     people = [name for name in unused if _PERSON.fullmatch(column_key(name))]
     ids = [
         name
@@ -31,9 +31,14 @@ def warn_of_unused_groups(unused: Mapping[str, list[str]]) -> None:
         if _ID.fullmatch(column_key(name)) and len(cells) > len({*cells}) > max(1, len(cells) // 50)
     ]
     if column := next(iter(people + ids), None):
+        effect = (
+            "the intervals take each image for a person, and may be too narrow. To mend that"
+            if is_only_scored
+            else "ε is for one image. To protect all of a person's images together"
+        )
         console.warn(
-            f"The data has a column {column}, but ε is for one image. To protect all of a "
-            f"person's images together, set data.group_column={shlex.quote(column)}."
+            f"The data has a column {column}, but {effect}, set "
+            f"data.group_column={shlex.quote(column)}."
         )
 
 

@@ -31,9 +31,9 @@ def read(settings: DataSettings) -> Source:
     labelling = labels.read(table, settings)
     ids = names.one_spelling(cells[group] for _, cells in table.rows) if group else {}
     has_splits = settings.split_column in table.rows[0][1]
-    names.warn_of_case_twins(ids.values(), "group ids")
+    names.warn_of_twin_ids(ids.values())
     if not (group or settings.public):
-        oversights.warn_of_unused_groups(table.unused)
+        oversights.warn_of_unused_groups(table.unused, settings.is_only_scored)
     if not has_splits:
         oversights.warn_of_unused_splits(table.unused)
 
