@@ -31,6 +31,7 @@ def run(config: ConfigDict, sheet: Path) -> None:
     settings = DataSettings.of(config)
     data = dataset.load(settings)
     planning.warn_of_rare_classes(data, config)
+    positive = from_config.positive_class(config, data)
     sheet.parent.mkdir(parents=True, exist_ok=True)
     if len(data.image_shape) == 1:
         raise UserError("The data is feature vectors, and check is for images only.")
@@ -48,6 +49,8 @@ def run(config: ConfigDict, sheet: Path) -> None:
         print((name.ljust(widths[0]) + "".join(aligned)).rstrip())
     colours = "grey" if data.image_shape[2] == 1 else "colour"
     print(f"\nThe model sees {size[1]}×{size[0]} {colours} images. Some are in {sheet}.")
+    if positive is not None:
+        print(f"The positive class is {data.classes[positive]!r}.")
     print(_NOT_COVERED)
     dataset.refuse_doubts(data.doubts)
 

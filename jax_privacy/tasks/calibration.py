@@ -5,6 +5,8 @@ Nothing here sees the data except through `evidence` and `rows`, whose sum is gi
 """
 
 import dataclasses
+import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +18,17 @@ _EDGES = 0.5 * np.sinh(np.linspace(-4.5, 4.5, 37))
 _BINS = len(_EDGES) - 1
 _CENTRES = (_EDGES[:-1] + _EDGES[1:]) / 2
 _SCALES = np.geomspace(0.25, 64, 12)
-# Of two classes, the first is taken for the positive one only if its share is below this.
+# Where their names do not tell, the first of two classes is the positive one below this share.
 RARE_SHARE = 0.4
+_NOTHING_FOUND = re.compile(
+    r"normal|healthy|benign|neg(ative)?|controls?|no|none|absent|false|(no|non|not)[-_ ].+"
+)
+
+
+def positive_by_name(classes: Sequence[str]) -> int | None:
+    """Of two classes, the other one, if just one has a name such as "normal" or "no finding"."""
+    is_negative = [bool(_NOTHING_FOUND.fullmatch(name.casefold())) for name in classes]
+    return is_negative.index(False) if sorted(is_negative) == [False, True] else None
 
 
 @dataclasses.dataclass(frozen=True)

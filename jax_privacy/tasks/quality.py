@@ -9,12 +9,13 @@ import numpy as np
 
 from jax_privacy.tasks import resampling
 from jax_privacy.tasks.answers import Answers, Counts
-from jax_privacy.tasks.calibration import RARE_SHARE
+from jax_privacy.tasks.calibration import RARE_SHARE, positive_by_name
 from jax_privacy.tasks.task import Scores, finite_or_none
 
 _MOST_CLASSES_LISTED = 200
 _MOST_VALUES_LISTED = 20
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
 
 
 class Figures(TypedDict):
@@ -66,7 +67,8 @@ def assess(
 ) -> Quality:
     """`records` numbers each image's patient. Intervals resample those, and not the images."""
     if scores.labels.ndim == 1 and len(classes) == 2 and positive is None:
-        positive = int(np.mean(scores.labels == 0) >= RARE_SHARE)
+        named = positive_by_name(classes)
+        positive = int(np.mean(scores.labels == 0) >= RARE_SHARE) if named is None else named
     answers = Answers(scores.labels, scores.predicted, scores.probabilities, len(classes), positive)
     counts = counted(answers)
     figures, intervals = _figures(answers, counts), resampling.intervals(answers, counts, records)

@@ -61,3 +61,20 @@ def test_it_shows_data_that_train_would_refuse_and_then_says_so(here, command):
 def test_a_setting_past_its_limit_is_refused(setting, command):
     outcome = command("train", "--config=quickstart", f"--config.{setting}")
     assert (outcome.status, f"{setting.partition('=')[0]} is" in outcome.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("names", "said"),
+    [
+        (("Abnormal", "Normal"), "The positive class is 'Abnormal'"),
+        (("benign", "malignant"), "The positive class is 'malignant'"),
+        (("Mass", "No Finding"), "The positive class is 'Mass'"),
+        (("nodule", "scar"), "Name the one to find in task.positive_class"),
+        (("benign", "normal"), "Name the one to find in task.positive_class"),
+    ],
+)
+def test_the_positive_class_is_known_before_anything_is_spent(names, said, here, command):
+    for old, new in zip("ab", names, strict=True):
+        (here / "img" / old).rename(here / "img" / new)
+    outcome = command("check", *own.flags({"task.sensitivity": 0.9}))
+    assert said in outcome.out + outcome.err

@@ -6,8 +6,10 @@ import inspect
 import optax
 from ml_collections import ConfigDict
 
+from jax_privacy import console
 from jax_privacy.config.flat import nest, storable
 from jax_privacy.data.augment import Augmentation, Preprocessing
+from jax_privacy.data.dataset import Dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry as sources
 from jax_privacy.errors import UserError, listing
@@ -18,6 +20,7 @@ from jax_privacy.models.networks.custom import Custom
 from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs.assembly import planning
+from jax_privacy.tasks import calibration
 from jax_privacy.training import optimizer
 from jax_privacy.training.layout.layout import Layout
 
@@ -125,3 +128,30 @@ def requested_layout(config: ConfigDict) -> Layout:
         training.remat,
         training.views_per_chunk,
     )
+
+
+def positive_class(config: ConfigDict, data: Dataset) -> int | None:
+    """None where there are not just two classes, or only their shares can tell."""
+    names, task = data.classes, config.task
+    is_single = data.train.labels.ndim == 1
+    is_binary = is_single and len(names) == 2
+    if task.sensitivity and is_single and len(names) > 2:
+        raise UserError(
+            f"task.sensitivity is set, but there are {len(names):,} classes. A threshold needs "
+            "two, or several labels. Set it to 0, or merge the other classes into one."
+        )
+    if task.positive_class and not (is_binary and task.positive_class in names):
+        raise UserError(
+            f"task.positive_class is {task.positive_class!r}. It must be one of exactly two "
+            f"classes, which here are:{listing(names)}"
+        )
+    if task.positive_class:
+        return names.index(task.positive_class)
+    found = calibration.positive_by_name(names) if is_binary else None
+    if task.sensitivity and is_binary and found is None:
+        console.warn(
+            f"task.sensitivity will be for {names[1]!r}, or for {names[0]!r} if that is under "
+            f"{calibration.RARE_SHARE:.0%} of the data. Name the one to find in "
+            "task.positive_class: it cannot be changed once the budget is spent."
+        )
+    return found
