@@ -185,16 +185,26 @@ def _breakdown(
 
 
 def _subgroups(cells: np.ndarray) -> dict[str, np.ndarray]:
-    """By value. Numbers with many values go by quartile, and of other text the commonest."""
+    """By value. Numbers and dates with many values go by quartile; of other text, the commonest."""
     values, sizes = np.unique(cells[cells != ""], return_counts=True)
     found = {
         value: cells == value for value in sorted(values[np.argsort(-sizes)[:_MOST_VALUES_LISTED]])
     }
-    if len(values) > _MOST_VALUES_LISTED // 2 and all(_NUMBER.fullmatch(x) for x in values):
+    has_many = len(values) > _MOST_VALUES_LISTED // 2
+    if has_many and all(map(_NUMBER.fullmatch, values)):
         numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
-        quarters = np.digitize(numbers, np.nanquantile(numbers, [0.25, 0.5, 0.75]), right=True)
-        parts = [(quarters == quarter) & (cells != "") for quarter in range(4)]
-        found = {f"{numbers[x].min():g} to {numbers[x].max():g}": x for x in parts if x.any()}
+        found = {f"{numbers[x].min():g} to {numbers[x].max():g}": x for x in _quartiles(numbers)}
+    elif has_many and all(map(_DATE.fullmatch, values)):
+        days = np.array([cell[:10] for cell in cells], object)
+        order = np.array([float(day.replace("-", "") or "nan") for day in days])
+        found = {f"{days[x].min()} to {days[x].max()}": x for x in _quartiles(order)}
     found["(blank)"] = cells == ""
     found["(others)"] = ~np.any([*found.values()], axis=0)
     return {value: taken for value, taken in found.items() if taken.any()}
+
+
+def _quartiles(numbers: np.ndarray) -> list[np.ndarray]:
+    """A mask for each that is not empty. A NaN is in none."""
+    quarters = np.digitize(numbers, np.nanquantile(numbers, [0.25, 0.5, 0.75]), right=True)
+    masks = [(quarters == quarter) & ~np.isnan(numbers) for quarter in range(4)]
+    return [each for each in masks if each.any()]

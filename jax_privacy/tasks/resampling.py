@@ -69,6 +69,7 @@ def _unseen_shares(answers: Answers, owners: np.ndarray) -> dict[str, float]:
         "sensitivity": of_mean(yes[scored]),
         "specificity": of_mean(no[scored]),
         "precision": of_mean(called[scored]),
+        "calibration_error": share(np.arange(len(owners))),
     }
 
 

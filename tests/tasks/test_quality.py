@@ -124,6 +124,13 @@ def test_breakdowns_by_text_and_by_quartile():
     assert list(found["age"]) == ["0 to 49", "50 to 99", "100 to 149", "150 to 199"]
 
 
+def test_dates_go_by_quartile_so_that_no_row_is_one_patients_visit():
+    days = (np.datetime64("2024-12-01T09:00") + np.arange(200) * np.timedelta64(1, "D")).astype(str)
+    found = assessed(*made_up(2), date=days.astype(object))["by"]["date"]
+    assert next(iter(found)) == "2024-12-01 to 2025-01-19"
+    assert [own["images"] for own in found.values()] == [50] * 4
+
+
 @pytest.mark.filterwarnings("error")
 def test_one_class_alone_and_a_model_that_has_diverged():
     assert assessed(np.zeros((5, 3)), np.zeros(5, int))["auc"] is None
@@ -136,3 +143,17 @@ def test_many_classes_keep_three_numbers_for_an_image():
     assert SINGLE_LABEL.outcomes(logits, labels).shape == (50, 3)
     found = assessed(logits, labels)
     assert (found["balanced_accuracy"], found["auc"], found["per_class"]) == (1, None, {})
+
+
+@pytest.mark.parametrize("classes", [("ill", "normal"), ("normal", "ill")])
+@pytest.mark.parametrize("first_share", [0.1, 0.5, 0.9])
+def test_the_healthy_class_is_never_the_positive_one(classes, first_share):
+    labels = (np.arange(20) >= 20 * first_share).astype(int)
+    found = quality.assess(scored(np.eye(2)[labels], labels), classes, np.arange(20), {}, None)
+    assert found["positive_class"] == "ill"
+
+
+def test_a_few_sure_and_right_answers_do_not_prove_a_perfect_calibration():
+    labels = np.arange(25) % 2
+    found = assessed(50 * np.eye(2)[labels], labels)
+    assert found["intervals"]["calibration_error"] == pytest.approx([0, 0.137], abs=1e-3)
