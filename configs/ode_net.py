@@ -55,6 +55,5 @@ def ode_net(images, num_classes, *, solver, steps, width):
 def get_config():
     config = load_config("quickstart")
     config.model.function = ode_net
-    with config.unlocked():
-        config.model.options.update(solver="rk4", steps=4, width=16)
+    config.model.options.update(solver="rk4", steps=4, width=16)
     return config

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax_privacy import load_config
 
 
-def squash(gradient):
+def squash(gradient, limit):
     """One record's gradient, by weight. The result is still divided by max(C, its norm)."""
-    return {name: 0.1 * jnp.tanh(each / 0.1) for name, each in gradient.items()}
+    return {name: limit * jnp.tanh(each / limit) for name, each in gradient.items()}
 
 
 def get_config():
     config = load_config("quickstart")
     config.privacy.clip_function = squash
+    config.options.limit = 0.1
     return config

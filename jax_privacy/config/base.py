@@ -7,6 +7,9 @@ import numpy as np
 from ml_collections import ConfigDict, FieldReference
 from ml_collections.config_dict import placeholder
 
+from jax_privacy.config.flat import flatten
+from jax_privacy.config.suggestions import suggestion
+
 # Where each choice of privacy.solve_for keeps its value.
 SOLVED_FIELDS = {
     "noise_multiplier": "privacy.noise_multiplier",
@@ -14,6 +17,9 @@ SOLVED_FIELDS = {
     "batch_size": "training.batch_size",
     "epsilon": "privacy.epsilon",
 }
+
+# Where a user adds settings: for the hooks, and for model.function.
+OPTIONS = ("options.", "model.options.")
 
 # These change speed, memory, logging or bookkeeping only, so a run may resume with other values.
 LAYOUT_AND_LOGGING = (
@@ -41,7 +47,17 @@ class _Section(ConfigDict):
     """Takes paths and NumPy's numbers and arrays as the plain values that they stand for."""
 
     def __setitem__(self, key: str, value: Any) -> None:
+        # ml_collections would print the whole section. It has a clear error for a dotted name.
+        if self.is_locked and key not in self and "." not in key:
+            raise KeyError(f"There is no setting {key}.{suggestion(key, flatten(base_config()))}")
         super().__setitem__(key, plain(value))
+
+    def lock(self) -> "_Section":
+        """Options stay open, since their names are the user's own."""
+        super().lock()
+        if "options" in self:
+            self.options.unlock()
+        return self
 
 
 def plain(value: Any) -> Any:
@@ -61,6 +77,7 @@ def base_config() -> ConfigDict:
     config = _Section(
         {
             "seed": 0,
+            "options": _Section(),
             "data": _Section(
                 {
                     "name": "sample",

@@ -5,7 +5,6 @@ import hashlib
 import inspect
 import numbers
 import sys
-import sysconfig
 import types
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,10 +13,7 @@ from typing import Any
 import numpy as np
 from ml_collections import ConfigDict
 
-_LIBRARIES = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parent.parent),
-)
+from jax_privacy.config.user_code import is_library
 
 
 def flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
@@ -76,7 +72,7 @@ def _describe(value: Any, seen: set[int]) -> str:
         parts = [value.func, value.args, value.keywords]
     elif inspect.isfunction(value):
         parts = [value.__qualname__, inspect.getclosurevars(value).nonlocals]
-        if not _is_library(value.__code__.co_filename):
+        if not is_library(value.__code__.co_filename):
             used = {
                 name: x for name, x in value.__globals__.items() if name in _names(value.__code__)
             }
@@ -85,18 +81,13 @@ def _describe(value: Any, seen: set[int]) -> str:
         # By its methods, since a class from a config file has no module to find its source by.
         home = getattr(sys.modules.get(value.__module__), "__file__", None) or ""
         methods = [inspect.unwrap(x) for x in vars(value).values() if inspect.isfunction(x)]
-        parts = [value.__name__, [] if _is_library(home) else methods]
+        parts = [value.__name__, [] if is_library(home) else methods]
     elif inspect.ismodule(value):
-        file = getattr(value, "__file__", None) or _LIBRARIES[0]
-        parts = [value.__name__, b"" if _is_library(file) else Path(file).read_bytes()]
+        file = getattr(value, "__file__", None)
+        parts = [value.__name__, b"" if not file or is_library(file) else Path(file).read_bytes()]
     else:
         parts = [type(value), getattr(value, "__dict__", None)]
     return f"({','.join(_describe(part, seen) for part in parts)})"
-
-
-def _is_library(file: str) -> bool:
-    """Shipped configs count as the user's code, wherever they are installed."""
-    return file.startswith(_LIBRARIES) and Path(file).parent.name != "configs"
 
 
 def _names(code: types.CodeType) -> set[str]:

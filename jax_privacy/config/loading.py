@@ -1,11 +1,12 @@
 """Config files, and the overrides that are applied to them."""
 
 import ast
-import difflib
+import contextvars
 import re
 import runpy
+import sys
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ from ml_collections import ConfigDict
 from jax_privacy.config import other_names
 from jax_privacy.config.base import SOLVED_FIELDS, base_config
 from jax_privacy.config.flat import flatten
+from jax_privacy.config.suggestions import suggestion
 from jax_privacy.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
+_FILE_BEING_RUN: contextvars.ContextVar[Path | None] = contextvars.ContextVar("file", default=None)
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
 
@@ -29,14 +32,26 @@ def shipped(kind: str) -> dict[str, Path]:
 
 def call_file(name_or_path: str | PathLike[str], kind: str, function: str) -> Any:
     """What `function` returns in a file of one's own, or in the shipped one of that name."""
-    path, known = Path(name_or_path), shipped(kind)
-    if not path.is_file():
+    path, known, caller = Path(name_or_path), shipped(kind), _FILE_BEING_RUN.get()
+    if (
+        caller
+        and not path.is_file()
+        and (caller.parent / path).is_file()
+        and path.name != caller.name
+    ):
+        path = caller.parent / path
+    if path.is_file():
+        # So that it can import its neighbours. Last, since one might be called random.py.
+        if (folder := str(path.resolve().parent)) not in sys.path:
+            sys.path.append(folder)
+    else:
         if str(path.parent) not in (".", kind) or path.stem not in known:
             raise UserError(
                 f"{name_or_path} is neither a file nor one of the shipped {kind}."
                 + (suggestion(path.stem, known) or f" They are: {', '.join(known)}.")
             )
         path = known[path.stem]
+    outer = _FILE_BEING_RUN.set(path)
     try:
         namespace = runpy.run_path(str(path))
         if not callable(namespace.get(function)):
@@ -46,6 +61,8 @@ def call_file(name_or_path: str | PathLike[str], kind: str, function: str) -> An
         raise
     except Exception as error:  # The user's own code can raise anything.
         raise UserError(_failure(path, error)) from None
+    finally:
+        _FILE_BEING_RUN.reset(outer)
 
 
 def _failure(path: Path, error: Exception) -> str:
@@ -58,8 +75,8 @@ def _failure(path: Path, error: Exception) -> str:
         )
     frames = [x for x in traceback.extract_tb(error.__traceback__) if x.filename == str(path)]
     place = f"{path}, line {frames[-1].lineno}" if frames else path
-    # ml_collections would list the whole section.
-    if unknown := re.search(r'Key "(\w+)" does not exist', str(error)):
+    # A section does not know its own name, but the line that failed shows it.
+    if unknown := re.search(r"There is no setting (\w+)\.", str(error)):
         section = re.search(rf"\.(\w+\.){unknown[1]}\b", frames[-1].line or "") if frames else None
         name = (section[1] if section else "") + unknown[1]
         return f"{place}: There is no setting {name}.{suggestion(name, flatten(base_config()))}"
@@ -103,21 +120,6 @@ def override(config: ConfigDict, changes: Mapping[str, Any]) -> None:
             f"{SOLVED_FIELDS[solve_for]} is computed, because privacy.solve_for is {solve_for!r}. "
             f"To set it, choose another of {', '.join(SOLVED_FIELDS)} for privacy.solve_for."
         )
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """The right name, or none. A shared section does not make two names alike."""
-    known, key = list(known), name.rpartition(".")[2]
-    keys = [each.rpartition(".")[2] for each in known]
-    alike = [key] if key in keys else difflib.get_close_matches(key, keys, n=1, cutoff=0.75)
-    close = [each for each, its in zip(known, keys, strict=True) if its in alike]
-    if (ours := other_names.ours_for(name)) in known:
-        close = [ours]
-    elif len(close) > 1:
-        close = [x for x in close if x.startswith(name.partition(".")[0] + ".")] or close
-    return (f" Did you mean {' or '.join(close)}?" if close else "") + other_names.about_setting(
-        name
-    )
 
 
 def _parse(text: str, kind: type) -> Any:

@@ -8,9 +8,10 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jax_privacy.config.base import SOLVED_FIELDS, base_config
+from jax_privacy.config import hooks
+from jax_privacy.config.base import OPTIONS, SOLVED_FIELDS, base_config
 from jax_privacy.config.flat import flatten
-from jax_privacy.config.loading import suggestion
+from jax_privacy.config.suggestions import suggestion
 from jax_privacy.errors import UserError
 
 Rule = tuple[Callable[[Any], bool], str]
@@ -111,7 +112,7 @@ _RULES: dict[str, Rule] = {
     "model.feature_statistics": _one_of("none", "mean", "channel", "whiten"),
     "model.function": (callable, "a Haiku function of (images, num_classes)"),
     "privacy.mode": _one_of("private", "clip_only", "none"),
-    "privacy.epsilon": (_POSITIVE[0], "positive and finite (privacy.mode=none has no budget)"),
+    "privacy.epsilon": (_POSITIVE[0], "positive and finite (privacy.mode=clip_only adds no noise)"),
     "privacy.delta": (lambda delta: 0 < delta < 1, "above 0 and below 1, and should be below 1/N"),
     "privacy.noise_multiplier": _NOT_NEGATIVE,
     "privacy.clip_norm": _POSITIVE,
@@ -166,11 +167,11 @@ def validate(config: ConfigDict) -> None:
     """Raises a UserError for the first setting that is unknown, missing or out of range."""
     settings, defaults = flatten(config), flatten(base_config())
     for name in settings.keys() - defaults.keys():
-        if not name.startswith("model.options."):
+        if not name.startswith(OPTIONS):
             raise UserError(f"There is no setting {name}.{suggestion(name, defaults)}")
         if not _is_plain(settings[name]):
             raise UserError(
-                f"{name} is {settings[name]!r}. Options are stored with a release, so they must "
+                f"{name} is {settings[name]!r}. Options are stored with a run, so they must "
                 "be numbers, text or lists. Bind other values with functools.partial."
             )
     for name, default in defaults.items():
@@ -186,6 +187,7 @@ def validate(config: ConfigDict) -> None:
     for is_wrong, message in _conflicts(config):
         if is_wrong:
             raise UserError(message)
+    hooks.require_signatures(config)
 
 
 def _is_plain(value: Any) -> bool:

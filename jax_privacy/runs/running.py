@@ -20,7 +20,8 @@ from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.release import contents, statement
 from jax_privacy.runs import format_1, publishing, sameness, spending
-from jax_privacy.runs.assembly import estimates, from_config, planning
+from jax_privacy.runs.assembly import estimates, from_config, hook_trials, planning
+from jax_privacy.runs.assembly.hooks import Hooks
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runs.folder.formats import RECORD_VERSION, Result, RunRecord
 from jax_privacy.runs.folder.history import History
@@ -277,6 +278,7 @@ def compile_updater(setup: Setup, recipe: Recipe) -> Updater:
     if devices.gpu_is_left_idle():
         console.warn("There is a GPU, but JAX cannot use it. Try: pip install 'jax[cuda12]'")
     hosts.say(estimates.COMPILING)
+    hook_trials.warn_of_mistakes(Hooks(config), recipe)
     updater, needed = path_timing.choose(
         recipe, from_config.requested_layout(config), config.training.memory_limit_gb
     )

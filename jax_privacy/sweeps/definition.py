@@ -13,8 +13,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jax_privacy.config import base_config, identity, load_config, override, validate
+from jax_privacy.config.base import OPTIONS
 from jax_privacy.config.flat import flatten, storable
-from jax_privacy.config.loading import call_file, suggestion
+from jax_privacy.config.loading import call_file
+from jax_privacy.config.suggestions import suggestion
 from jax_privacy.errors import UserError
 
 _KEYS = ("title", "note", "config", "cells", "grid", "seeds", "published", "x", "metric")
@@ -102,7 +104,7 @@ class Experiment:
 
 def require_axes(x: str, metric: str) -> None:
     known = [name for name in flatten(base_config()) if name != "privacy.seed"]
-    if x not in known and not x.startswith("model.options."):
+    if x not in known and not x.startswith(OPTIONS):
         raise UserError(f"x is {x!r}, which is not a setting.{suggestion(x, known)}")
     if metric not in METRICS:
         raise UserError(f"metric is {metric!r}. Choose one of {', '.join(METRICS)}.")
@@ -170,7 +172,10 @@ def _row(cell: dict[str, Any], overrides: Mapping[str, Any], seeds: int, home: P
     try:
         json.dumps(changes)
     except TypeError as error:
-        raise UserError(f"{error}. Such a setting belongs in a config file.") from None
+        raise UserError(
+            f"{error}. Such a setting belongs in a config file. To vary a hook's constant, put "
+            "it in config.options."
+        ) from None
     config = load_config(source)
     override(config, changes)
     validate(config)

@@ -73,3 +73,9 @@ def test_the_guide_translates_every_name_that_a_message_does():
 def test_a_papers_config_says_where_it_differs_from_the_paper(name, words):
     header = (ROOT / "configs" / f"{name}.py").read_text().split('"""')[1]
     assert words in header.partition("Differs:")[2]
+
+
+def test_a_guess_in_python_gets_the_settings_name_in_one_line():
+    with pytest.raises(AttributeError) as raised:
+        base_config().epsilon = 2
+    assert str(raised.value) == repr("There is no setting epsilon. Did you mean privacy.epsilon?")

@@ -10,6 +10,9 @@ import pytest
 import jax_privacy
 from jax_privacy import UserError
 from jax_privacy.data.augment import self_mixup
+from jax_privacy.runs.assembly import hook_trials
+from jax_privacy.runs.assembly.hooks import Hooks
+from jax_privacy.runs.assembly.setup import Setup
 from tests import helpers, own
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)
@@ -147,3 +150,68 @@ def test_editing_a_hook_or_what_it_reads_refuses_a_resume(setting, code, here):
         with pytest.raises(UserError, match=setting):
             jax_privacy.train(config(*edited), here / "run")
     assert jax_privacy.train(config(source, "2"), here / "run")["steps"] == 4
+
+
+def with_options(here, *lines):
+    source = own.CONFIG.replace(
+        "    return config", "\n".join(f"    {x}" for x in (*lines, "return config"))
+    )
+    (here / "own.py").write_text(source)
+
+
+SCALED = (
+    "config.privacy.clip_function = lambda found, gain: {k: gain * x for k, x in found.items()}"
+)
+
+
+@pytest.mark.slow
+def test_a_hooks_option_is_swept(here, sweep):
+    with_options(here, SCALED, "config.options.gain = 1.0")
+    cells = [{"options.gain": gain, "privacy.mode": "clip_only"} for gain in (0.0, 1.0)]
+    assert sweep(cells, "--x=options.gain").status == 0
+    moved = {
+        helpers.read_json(run / "config.json")["options"]["gain"]: helpers.weights(run)[
+            "net/linear/b"
+        ].any()
+        for run in here.glob("sweep/runs/*")
+    }
+    assert moved == {0.0: False, 1.0: True}
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ([SCALED], "a function of (gradient), and then"),
+        ([SCALED, "config.options.update(gain=1.0, gian=2.0)"], "options.gian is set, but no hook"),
+        (["config.task.loss = lambda logits: logits"], "a function of (logits, targets)"),
+    ],
+)
+def test_plan_refuses_a_hook_that_could_not_be_called(lines, words, here, command):
+    with_options(here, *lines)
+    outcome = command("plan", "--config=own.py")
+    assert (outcome.status, words in outcome.err) == (2, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.parametrize(
+    ("change", "warnings"),
+    [
+        (jnp.tanh, []),
+        (lambda x: jnp.sqrt(-jnp.abs(x)), ["gives NaN"]),
+        (lambda x: x * np.random.default_rng().random(), ["cannot resume"]),
+    ],
+    ids=["sound", "NaN", "NumPy's randomness"],
+)
+def test_a_hooks_quiet_mistakes_get_a_warning(setting, change, warnings, here, capsys):
+    setup = Setup(own.config({setting: hook(setting, change)}))
+    hook_trials.warn_of_mistakes(Hooks(setup.config), setup.recipe(setup.solve()))
+    said = capsys.readouterr().err
+    assert [each for each in ("gives NaN", "cannot resume") if each in said] == warnings
+
+
+@pytest.mark.parametrize("mistake", ["logits[:, 0] if logits[0, 0] else 0", "np.asarray(logits)"])
+def test_a_hook_that_cannot_be_traced_is_told_its_line(mistake, here, command):
+    with_options(here, "import numpy as np", f"config.task.loss = lambda logits, _: {mistake}")
+    line = len((here / "own.py").read_text().splitlines()) - 1
+    assert command("train", "--config=own.py").err.endswith(f"an if.\n  own.py, line {line}\n")

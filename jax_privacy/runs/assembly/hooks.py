@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
+from jax_privacy.config import hooks, user_code
 from jax_privacy.data.augment import Transform, self_mixup
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import Weights
@@ -47,7 +48,8 @@ class Hooks:
 
     def loss(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         found = self._call("task.loss", logits, targets)
-        _require(_shape(found) == logits.shape[:1], "task.loss", found, "one loss for each view")
+        wanted = f"one loss for each view, of shape {logits.shape[:1]}"
+        _require(_shape(found) == logits.shape[:1], "task.loss", found, wanted)
         return jnp.asarray(found, jnp.float32)
 
     def views(self, views: jax.Array, key: jax.Array) -> jax.Array:
@@ -71,11 +73,11 @@ class Hooks:
 
     def _call(self, setting: str, *arguments: Any) -> Any:
         try:
-            return self.config[setting](*arguments)
+            return self.config[setting](*arguments, **hooks.options_for(self.config, setting))
         except UserError:
             raise
         except Exception as error:  # The user's own code can raise anything.
-            raise UserError(f"{setting} failed: {type(error).__name__}: {error}") from error
+            raise UserError(f"{setting} failed: {user_code.failure(error)}") from error
 
 
 def _shape(found: Any) -> tuple[int, ...] | None:

@@ -12,13 +12,14 @@ import psutil
 from ml_collections import ConfigDict
 
 from jax_privacy import console, files, tasks
+from jax_privacy.config.hooks import in_use as hooks_in_use
 from jax_privacy.data import dataset
 from jax_privacy.data.augment import Augmentation
 from jax_privacy.data.dataset import Dataset, Loader
 from jax_privacy.data.records import Records
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split
-from jax_privacy.errors import UserError, listing
+from jax_privacy.errors import UserError
 from jax_privacy.models.architecture import Arrays, BuiltIn
 from jax_privacy.models.lora import Lora
 from jax_privacy.models.model import Model
@@ -164,21 +165,7 @@ class Setup:
 
     @functools.cached_property
     def positive_class(self) -> int | None:
-        names, task = self.data.classes, self.config.task
-        is_single = self.data.train.labels.ndim == 1
-        if task.sensitivity and is_single and len(names) > 2:
-            raise UserError(
-                f"task.sensitivity is set, but there are {len(names):,} classes. A threshold needs "
-                "two, or several labels. Set it to 0, or merge the other classes into one."
-            )
-        if task.positive_class and not (
-            is_single and len(names) == 2 and task.positive_class in names
-        ):
-            raise UserError(
-                f"task.positive_class is {task.positive_class!r}. It must be one of exactly two "
-                f"classes, which here are:{listing(names)}"
-            )
-        return names.index(task.positive_class) if task.positive_class else None
+        return from_config.positive_class(self.config, self.data)
 
     @property
     def record_count(self) -> int:
@@ -209,8 +196,7 @@ class Setup:
         if self.config.model.function:
             found |= code_fingerprints.model(self.model)
         config = self.config
-        hooks = (config.task.loss, config.augment.function, config.privacy.clip_function)
-        if any(each is not None for each in (transform, *hooks)):
+        if transform is not None or hooks_in_use(config):
             shapes = {name: self._adapted.shapes[name] for name in self._trainable}
             slots = self._image_records.slots
             found |= code_fingerprints.hooks(Hooks(config), self.model, shapes, slots)
