@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from ml_collections import ConfigDict
 
 import jax_privacy
 from jax_privacy import console, files
@@ -104,6 +105,7 @@ def release_again(
     blueprint = dataclasses.replace(setup.blueprint, task=task)
     circumstances = _circumstances(setup, folder, plan, sweep)
     _release(setup, plan, found[0], blueprint, circumstances, folder.release)
+    _restate_report(folder)
     console.say(f"{folder.release} was missing, and is written again from the last checkpoint.")
 
 
@@ -125,6 +127,29 @@ def restate(
         if ledger:
             changes["ledger"] = spending.around(ledger, statement.run_ids(stated), plan)
         contents.restate(release, **changes)
+    _restate_report(folder)
+
+
+def reword(config: ConfigDict, folder: RunFolder) -> None:
+    """Gives a finished run's statements those of the `statement` settings that are not blank."""
+    given = {name: text for name, text in config.statement.items() if text.strip()}
+    for place in (folder.release, *filter(contents.Release.is_whole, folder.all_kept())):
+        before = (release := contents.Release(place)).statement()
+        if "particulars" in before:
+            contents.restate(release, particulars={**before["particulars"], **given})
+        if release.statement() != before:
+            console.say(f"The statement in {place} now has these statement settings.")
+    _restate_report(folder)
+
+
+def _restate_report(folder: RunFolder) -> None:
+    """The report shows the hash that a reviewer signs, so it must follow the statement."""
+    html, stated = folder.report(), contents.Release(folder.release).statement()
+    if html and "particulars" in stated and stated.get("statement_sha256", "") not in html:
+        with _if_installed("report.html still has the earlier statement"):
+            from jax_privacy.runs.report import page
+
+            folder.write_report(page.restated(html, stated))
 
 
 def _with_the_rest(

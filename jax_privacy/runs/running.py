@@ -90,6 +90,8 @@ def complete(
             hosts.say(f"The run in {folder.path} is already finished.")
             if begun:
                 _finished(setup, folder, begun, sweep)
+            if result["accuracy"] and {*setup.data_settings.report_by} - {*result.get("by", ())}:
+                console.warn("Its figures are not broken down by data.report_by; see `evaluate`.")
             result.setdefault("learning_curve", folder.on_leader(RunFolder.metrics))
             for row, callback in itertools.product(result["learning_curve"], callbacks):
                 callback(dict(row))
@@ -213,6 +215,8 @@ def _finished(
         folder.on_leader(functools.partial(publishing.release_again, setup, plan, sweep))
     if setup.config.privacy.ledger and not begun.get("ledger"):
         folder.on_leader(functools.partial(_enter_afterwards, setup, begun))
+    if any(setup.config.statement.values()):
+        folder.on_leader(functools.partial(publishing.reword, setup.config))
 
 
 def _enter_afterwards(setup: Setup, begun: RunRecord, home: RunFolder) -> None:

@@ -157,6 +157,10 @@ class RunFolder:
     def all_kept(self) -> list[Path]:
         return sorted(self.path.glob("models/*"))
 
+    def report(self) -> str | None:
+        path = self.path / "report.html"
+        return path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
+
     def write_report(self, html: str) -> None:
         files.write_atomically(self.path / "report.html", html)
 

@@ -1,6 +1,7 @@
 """Filling in the report's template."""
 
 import collections
+import re
 from typing import Any
 
 import jinja2
@@ -16,6 +17,8 @@ _MOST_CLASSES_IN_A_MATRIX = 30
 _CONFUSIONS_LISTED = 30
 # Accuracy leads the page unless the commonest class is this many times an even share.
 _UNEVEN = 1.3
+# Users' text is escaped, so it can hold no such tag.
+_PRIVACY_SECTION = re.compile(r'<section id="(guarantee|statement)">.*?</section>', re.DOTALL)
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("jax_privacy.runs.report", ""),
     autoescape=True,
@@ -33,13 +36,26 @@ def render(
     stated: Statement,
 ) -> str:
     return _TEMPLATES.get_template("report.html").render(
-        stated=stated,
-        guarantee=total(stated),
-        sections=prose.sections(stated),
+        **_privacy(stated),
         scores=scores,
         in_words=quality.in_words,
         **(_measurements(rows, scores, figures, blueprint) if scores else {}),
     )
+
+
+def restated(html: str, stated: Statement) -> str:
+    """A report with a later statement. The rest stays, since its scores are not stored."""
+    template = _TEMPLATES.get_template("report.html")
+
+    def section(found: re.Match[str]) -> str:
+        block = template.blocks[found[1]](template.new_context(_privacy(stated)))
+        return f'<section id="{found[1]}">\n{"".join(block)}</section>'
+
+    return _PRIVACY_SECTION.sub(section, html)
+
+
+def _privacy(stated: Statement) -> dict[str, Any]:
+    return {"stated": stated, "guarantee": total(stated), "sections": prose.sections(stated)}
 
 
 def _measurements(
