@@ -14,7 +14,7 @@ from ml_collections import ConfigDict
 
 import jax_privacy
 from jax_privacy import console, files
-from jax_privacy.config import load_config, override, validate
+from jax_privacy.config import base_config, load_config, override, validate
 from jax_privacy.config.flat import storable
 from jax_privacy.errors import UserError, listing
 
@@ -73,6 +73,10 @@ def plan(arguments: Namespace) -> None:
             "bands": "" if config.privacy.tan_batch_size else bands.advice(solved),
             **rows,
         }
+        if config.privacy.ledger:
+            from jax_privacy.runs import spending
+
+            rows["ledger"] = spending.outlook(config, solved)
         lines = [f"{name:<14}{value}" for name, value in rows.items() if value]
         print(planning.describe(solved, config), *lines, sep="\n")
 
@@ -216,7 +220,7 @@ def export(arguments: Namespace) -> None:
 
 def verify(arguments: Namespace) -> int:
     from jax_privacy.privacy.accounting import Guarantee
-    from jax_privacy.release import verification
+    from jax_privacy.release import statement, verification
     from jax_privacy.release.contents import Release
 
     release = Release.open(arguments.folder)
@@ -237,13 +241,15 @@ def verify(arguments: Namespace) -> int:
             if total:
                 spent = Guarantee.from_json(total)
                 print(f"The {total['runs']:,} run(s) of its {name} spend {spent}.")
+        if (quoted := statement.total(facts)).epsilon > Guarantee.from_json(facts).epsilon:
+            print(f"The figure to quote is {quoted}.")
     if not facts["releasable"]:
         print(f"It is not releasable:{listing(facts['not_releasable_because'])}")
     return 0
 
 
 def _config(arguments: Namespace) -> ConfigDict:
-    config = load_config(arguments.config)
+    config = base_config() if arguments.config is None else load_config(arguments.config)
     override(config, arguments.overrides)
     validate(config)
     return config

@@ -2,9 +2,15 @@
 
 from pathlib import Path
 
+from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import Guarantee
+from jax_privacy.release import statement
+from jax_privacy.release.contents import Release
 from jax_privacy.runs.folder.formats import Result
 from jax_privacy.tasks import quality
+
+# Guessing among even 100,000 classes has a loss of under 12.
+_LOSS_OF_A_DIVERGED_RUN = 50
 
 
 def of(result: Result, unit: str, workdir: Path) -> str:
@@ -21,11 +27,23 @@ def of(result: Result, unit: str, workdir: Path) -> str:
         ("accuracy", accuracy),
         *_quality(result),
         ("privacy", f"{Guarantee.from_json(result)}{scope}"),
+        *_total(result, workdir, scope),
         ("time", f"{result['seconds']:,.0f} s in updates, {speed}"),
+        *(("report", report) for report in workdir.expanduser().glob("report.html")),
         ("model", workdir / "release"),
         *(("not releasable", reason) for reason in result["not_releasable_because"]),
     ]
     return "\n".join(f"{name:<16}{value}" for name, value in rows)
+
+
+def _total(result: Result, workdir: Path, scope: str) -> list[tuple[str, str]]:
+    try:
+        total = statement.total(Release.open(workdir).statement())
+    except (UserError, LookupError):  # Deleted or damaged, which is for `verify` to tell.
+        return []
+    if total.epsilon <= Guarantee.from_json(result).epsilon:
+        return []
+    return [("to quote", f"{total}{scope}, with the other runs on this data")]
 
 
 def _quality(result: Result) -> list[tuple[str, str]]:
@@ -39,4 +57,8 @@ def _quality(result: Result) -> list[tuple[str, str]]:
         rows["sensitivity"] += f" for {result['positive_class']!r}"
     if result["shortcoming"]:
         rows["warning"] = result["shortcoming"]
+        if result["loss"] is None or result["loss"] > _LOSS_OF_A_DIVERGED_RUN:
+            rows["warning"] += " Training diverged, so lower optimizer.learning_rate."
+            if result["clip_norm"] is None:
+                rows["warning"] += " For a baseline at the same rate, set privacy.mode=clip_only."
     return list(rows.items())

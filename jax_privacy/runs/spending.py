@@ -9,13 +9,16 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from jax_privacy import console, files
+from jax_privacy.data import dataset
+from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import pooled, remainder
+from jax_privacy.privacy.accounting import account, pooled, remainder
 from jax_privacy.privacy.ledger import Entry, Ledger, Overspent
 from jax_privacy.privacy.plan import PARENT, Plan
 from jax_privacy.privacy.solve import largest_epsilon
 from jax_privacy.release.statement import OtherRuns
 from jax_privacy.runs.assembly import planning
+from jax_privacy.runs.assembly.lineage import Lineage
 from jax_privacy.runs.assembly.setup import Setup
 
 
@@ -115,6 +118,7 @@ class Spending:
         assert limit is not None
         if math.isinf(self.plan.epsilon):
             return UserError(f"{refusal} No run without noise can fit.")
+        console.say("The ledger has no room for this. Finding what would still fit.")
         plan_at = self.plan_at or self._plan_at
         spent = before.spent.epsilon if before.entries else 0.0
         fits = largest_epsilon(
@@ -155,3 +159,18 @@ def around(ledger: Ledger | None, run_ids: Sequence[str], plan: Plan) -> OtherRu
             each.has_caveats or (merges_copies and not each.merges_copies) for each in others
         ),
     )
+
+
+def outlook(config: ConfigDict, plan: Plan) -> str:
+    """For `plan`: what the config's ledger would hold with a new run of this plan."""
+    ledger = Ledger.at(config.privacy.ledger)
+    budget, lineage = ledger.read(), Lineage(config, dataset.group_name(DataSettings.of(config)))
+    others = around(ledger, [new_id(), *lineage.run_ids], plan)
+    assert others is not None
+    delta = min([plan.delta, *(each.delta for each in budget.entries)])
+    total = account(others.with_plan(plan), delta, "pld")
+    limit = config.privacy.total_epsilon or budget.total_epsilon
+    if limit is None:
+        return f"{total} with a new run"
+    verdict = "within" if total.epsilon <= limit else "which would be refused as past"
+    return f"{total} with a new run, {verdict} its total of {limit:g}"

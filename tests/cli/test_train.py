@@ -3,7 +3,7 @@ import pytest
 
 import jax_privacy
 from jax_privacy.privacy.plan import Plan
-from tests import helpers
+from tests import helpers, own
 from tests.helpers import read_json, read_lines, tiny_config, tiny_flags
 
 pytestmark = pytest.mark.slow
@@ -101,3 +101,10 @@ def test_a_declared_count_fixes_the_plan_and_warns(command, tmp_path):
     outcome = command("train", *tiny_flags({"data.num_examples": 800}), "--workdir=run")
     assert "data.num_examples is 800" in outcome.err
     assert read_json(tmp_path / "run" / "result.json")["sampling_rate"] == 32 / 800
+
+
+def test_a_baseline_that_diverges_is_told_what_to_change(here, command):
+    flags = own.flags({"privacy.mode": "none", "optimizer.learning_rate": 1e3})
+    assert "set privacy.mode=clip_only" in command("train", *flags).out
+    said = command("train", *own.flags({"optimizer.learning_rate": 0.1})).out
+    assert ("diverged" in said, "to quote" in said, "report.html" in said) == (False, False, True)

@@ -42,6 +42,7 @@ def test_mixed_runs_add_up_with_a_parent_counted_once(here, command):
         facts = helpers.read_json(here / name / "release/privacy.json")
         assert facts["epsilon"] < facts["total_epsilon"] == pytest.approx(shown["epsilon"])
         assert "The 4 run(s) of its ledger" in command("verify", name).out
+        assert facts["statement_sha256"] in (here / name / "report.html").read_text()
 
 
 @pytest.mark.parametrize("moment", ["before its entry", "after its entry", "in training"])
@@ -83,6 +84,8 @@ def test_an_overspend_is_refused_with_the_largest_epsilon_that_fits(here, comman
         return command("train", *flags, *more, f"--workdir={epsilon}")
 
     assert train(2, "--config.privacy.total_epsilon=3").status == 0
+    for epsilon, verdict in ((1, "within"), (2.9, "would be refused")):
+        assert verdict in command("plan", *own.flags({**SOLVED, "privacy.epsilon": epsilon})).out
     refusal = train(2.9)
     assert (refusal.status, (here / "2.9").exists(), "compiling" in refusal.err) == (
         2,
@@ -90,7 +93,9 @@ def test_an_overspend_is_refused_with_the_largest_epsilon_that_fits(here, comman
         False,
     )
     fits = float(re.search(r"privacy\.epsilon=(\d\.\d+)", refusal.err)[1])
-    assert [train(fits + 0.002).status, train(fits).status] == [2, 0]
+    assert train(fits + 0.002).status == 2
+    assert re.search(r"to quote +ε = (2\.99|3\.00)", train(fits).out)
+    assert re.search(r"to quote is ε = (2\.99|3\.00)", command("verify", fits).out)
     assert 2.99 < Ledger.at("ledger.json").read().spent.epsilon <= 3
     assert "No run without noise" in train(1, "--config.privacy.mode=none").err
 
