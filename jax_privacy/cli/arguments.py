@@ -27,12 +27,16 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if unknown:
         flag = unknown[0].partition("=")[0]
         hint = _setting_meant_by(flag) if hasattr(parsed, "config") else ""
+        if not flag.startswith("-"):
+            hint = " If it is part of a value with spaces, put the value in quotes."
         raise UserError(
             f"{parsed.command} does not take {flag}.{hint} "
             f"See 'jax-privacy {parsed.command} --help'."
         )
-    if overrides and not (getattr(parsed, "config", None) or getattr(parsed, "experiment", None)):
-        raise UserError(f"--config.{next(iter(overrides))} needs a --config to change.")
+    if not (getattr(parsed, "config", None) or getattr(parsed, "experiment", None)):
+        for name in overrides:
+            if (parsed.command, name) != ("predict", "data.window"):
+                raise UserError(f"--config.{name} needs a --config to change.")
     parsed.overrides = overrides
     return parsed
 
@@ -70,12 +74,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser("jax-privacy", description=jax_privacy.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=jax_privacy.__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    configs = ", ".join(shipped("configs"))
 
     def command(name: str, job: str, config: bool | None = None) -> Any:
         """`config` is whether --config is required, or None if it is not taken."""
         epilog = None if config is None else _OVERRIDES
         if config:
-            epilog = f"{epilog} The shipped configs are: {', '.join(shipped('configs'))}."
+            epilog = f"{epilog} The shipped configs are: {configs}."
         each = commands.add_parser(
             name, help=job, description=job, epilog=epilog, allow_abbrev=False
         )

@@ -190,9 +190,7 @@ def predict(arguments: Namespace) -> int:
     """Images that cannot be read are listed at the end, and do not hold up the others."""
     from jax_privacy.data.sources.folder import reader as folder
 
-    model = jax_privacy.load_model(
-        arguments.model, _config(arguments) if arguments.config else None
-    )
+    model = jax_privacy.load_model(arguments.model, _config(arguments))
     problems: list[str] = []
     if found := model.predict_files(folder.image_files(arguments.paths, problems), problems):
         columns = model.classes if arguments.probabilities else ()
@@ -207,7 +205,7 @@ def predict(arguments: Namespace) -> int:
 
 
 def export(arguments: Namespace) -> None:
-    config = _config(arguments) if arguments.config else None
+    config = _config(arguments)
 
     from jax_privacy.release import export
     from jax_privacy.release.contents import Release

@@ -12,10 +12,11 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from jax_privacy import console, tasks
-from jax_privacy.config import validate
+from jax_privacy.config import load_config, validate
 from jax_privacy.data import dataset
 from jax_privacy.data.images.indexed import ArrayImages, FeatureVectors, Images, in_parallel
 from jax_privacy.data.images.inspection import Inspection
+from jax_privacy.data.images.picture import Geometry
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays, registry
 from jax_privacy.data.sources.source import UNCERTAIN
@@ -32,8 +33,15 @@ from jax_privacy.training.evaluation import Evaluator
 Inputs = np.ndarray | Image.Image | Sequence[Any]
 
 
-def load_model(folder: str | PathLike[str], config: ConfigDict | None = None) -> "Classifier":
-    """Opens a release/ folder. A model that came from `model.function` needs its config too."""
+def load_model(
+    folder: str | PathLike[str], config: ConfigDict | str | PathLike[str] | None = None
+) -> "Classifier":
+    """Opens a release/ folder. A model that came from `model.function` needs its config too.
+
+    That may be given by its path. Its data.window is used if the release has none.
+    """
+    if isinstance(config, str | PathLike):
+        config = load_config(config)
     return Classifier(Release.open(os.fspath(folder)), config)
 
 
@@ -51,7 +59,7 @@ class Classifier:
         self.privacy = release.statement()
         self._weights = release.weights()
         require_same_weights(self._model.shapes, self._weights, str(release.folder))
-        self._geometry = self._blueprint.preprocessing.geometry
+        self._geometry = self._geometry_for(config)
 
     def probabilities(self, images: Inputs) -> np.ndarray:
         """One row for each image, and one column for each class."""
@@ -83,7 +91,7 @@ class Classifier:
     def evaluate(self, config: ConfigDict, data: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """result.json's figures, on the config's evaluation split. Classes are matched by name."""
         validate(config)
-        geometry = self._geometry
+        geometry = self._geometry_for(config)
         settings = dataclasses.replace(
             DataSettings.of(config, data),
             name=config.data.name if data is None else "arrays",
@@ -91,6 +99,7 @@ class Classifier:
             channels=geometry.channels,
             fit=geometry.fit,
             window=geometry.window,
+            is_only_scored=True,
         )
         trained_by, is_table = (
             self.privacy["group_column"] or "",
@@ -116,6 +125,15 @@ class Classifier:
             scores, self.classes, split.record_numbers, split.attributes, positive
         )
         return {**scores.metrics, **found, "evaluation_examples": scores.count}
+
+    def _geometry_for(self, config: ConfigDict | None) -> Geometry:
+        """A model that learned from eight-bit images can be given deep ones, with their window."""
+        own = self._blueprint.preprocessing.geometry
+        given = None if config is None else DataSettings.of(config).window
+        if own.window and given and given != own.window:
+            low, high = own.window
+            console.warn(f"data.window is not used: the model keeps its own, {low:g},{high:g}.")
+        return dataclasses.replace(own, window=own.window or given)
 
     def _as_our_labels(self, split: Split, names: tuple[str, ...], unnamed: int) -> np.ndarray:
         if tasks.for_labels(split.labels).name != self._blueprint.task.name:

@@ -70,6 +70,11 @@ for path in sys.argv[2:]:
 
 `predict` also applies colour profiles, puts white behind transparency, and reads DICOM and 16-bit
 colour. Convert such images to plain eight-bit ones first{window}.
+
+Convert DICOM as a viewer does: apply the rescale (pydicom's `apply_modality_lut`), then
+{dicom_window}, and invert `MONOCHROME1`.
+The model gives wrong answers, with no warning, for images that were scaled in another way, such as
+each over its own range. So compare a few with `predict`.
 """
 _PAGE_FOR_FEATURES = """# A classifier of feature vectors, trained with jax-privacy-images
 
@@ -105,4 +110,5 @@ def text(blueprint: Blueprint) -> str:
         if is_single
         else "probabilities > thresholds",
         window=f", with {window[0]:g} as black and {window[1]:g} as white" if window else "",
+        dicom_window="that window" if window else "the file's own window (`apply_voi_lut`)",
     )

@@ -5,6 +5,7 @@ import dataclasses
 import haiku as hk
 import numpy as np
 import pytest
+from PIL import Image
 
 import jax_privacy
 from jax_privacy import UserError
@@ -149,3 +150,48 @@ def test_a_run_from_when_a_backbones_statistics_were_ignored_resumes(here, monke
         helpers.crash_after(3, config, "run")
     assert jax_privacy.train(config, "run")["other_mechanisms"] == []
     assert not [name for name in helpers.weights(here / "run") if "statistics" in name]
+
+
+def test_a_model_of_eight_bit_images_takes_deep_ones_with_their_window(here, command):
+    jax_privacy.train(helpers.tiny_config({"training.steps": 0}), "run")
+    pixels = np.random.default_rng(0).integers(0, 256, (28, 28), np.uint8)
+    Image.fromarray(pixels).save("plain.png")
+    Image.fromarray(pixels.astype(np.uint16) * 16).save("deep.png")
+
+    def predicted(*words):
+        outcome = command("predict", "--model=run", "--probabilities", *words)
+        return outcome.out.splitlines()[1].split(",")[1:], "data.window" in outcome.err
+
+    plain, _ = predicted("plain.png")
+    assert predicted("deep.png", "--config.data.window=0,4080") == (plain, False)
+    unscaled, is_warned = predicted("deep.png")
+    assert unscaled != plain
+    assert is_warned
+
+
+def test_evaluate_speaks_of_intervals_and_not_of_epsilon(here, command):
+    jax_privacy.train(own.config({"training.steps": 0}), "run")
+    rows = [(f"img/{'ab'[n % 2]}/{n}.png", "ab"[n % 2], n // 2) for n in range(8)]
+    table = {**own.as_table(here, ["patient_id"], rows), "data.holdout": 1}
+    warnings = command("evaluate", "--model=run", *own.flags(table)).err
+    assert ("intervals" in warnings, "ε" in warnings) == (True, False)
+    assert jax_privacy.load_model("run", "own.py").classes == ("a", "b")
+
+
+@pytest.mark.slow
+def test_a_finished_runs_statement_is_corrected_and_its_report_follows(here, command):
+    def train(**given):
+        flags = own.flags({f"statement.{name}": text for name, text in given.items()})
+        assert command("train", *flags, "--workdir=run").status == 0
+        assert command("verify", "run").status == 0
+        stated = helpers.read_json(here / "run/release/privacy.json")
+        return stated, (here / "run/report.html").read_text()
+
+    first, old_page = train(owner="St Anne's", purpose="</section> \\1")
+    second, page = train(purpose="<b>Triage</b>")
+    assert second["particulars"] == {**first["particulars"], "purpose": "<b>Triage</b>"}
+    assert second["weights_sha256"] == first["weights_sha256"]
+    assert page == old_page.replace(first["statement_sha256"], second["statement_sha256"]).replace(
+        "&lt;/section&gt; \\1", "&lt;b&gt;Triage&lt;/b&gt;"
+    )
+    assert train() == (second, page)

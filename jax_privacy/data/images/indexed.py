@@ -179,9 +179,10 @@ def windowed(values: np.ndarray, window: Window | None) -> np.ndarray:
     if values.dtype == np.uint8 and not applies_to_eight_bits(window):
         return values
     if window is None or values.dtype.kind not in "iuf":
+        example = "0,4095" if values.dtype.kind in "iu" and values.dtype.itemsize == 2 else "0,1"
         raise UnreadableImage(
             f"is {values.dtype}. Store images as uint8, from 0 to 255, or set data.window to the "
-            "values that are black and white, such as 0,1"
+            f"values that are black and white, such as {example}"
         )
     pixels = np.empty(values.shape, np.uint8)
     for start in range(0, len(values), _BLOCK):  # A float copy of them all might not fit.
