@@ -7,7 +7,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from jax_privacy import files
+from jax_privacy import console, files
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.privacy.ledger import Ledger
@@ -81,6 +81,7 @@ def record(folder: Path, survey: Survey) -> None:
         }
         for row in experiment.rows
     ]
+    _warn_of_dropped_rows(folder, rows)
     deleted = _deleted_runs(folder, earlier)
     runs = budget.planned_runs(
         survey, earlier | {new: earlier[old] for old, new in deleted.items()}
@@ -99,6 +100,18 @@ def record(folder: Path, survey: Survey) -> None:
     )
     for old, new in deleted.items():
         _start_mark(folder, old).rename(_start_mark(folder, new))
+
+
+def _warn_of_dropped_rows(folder: Path, rows: list[dict[str, Any]]) -> None:
+    kept = {name for row in rows for name in row["runs"]}
+    before = _index(folder)["rows"] if (folder / INDEX).exists() else []
+    names = [name for row in before for name in row["runs"] if name not in kept]
+    if finished := sum(_home(folder, name).is_finished for name in names):
+        console.warn(
+            f"{finished} finished run(s) in {folder} have other settings or code, and now leave "
+            "its table and plot. They are kept, and still count in the total, and the earlier "
+            "command brings them back."
+        )
 
 
 def _index(folder: Path) -> Any:

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from jax_privacy.sweeps import results
-from jax_privacy.sweeps.tables import plot
+from jax_privacy.sweeps.tables import markup, plot
 from jax_privacy.sweeps.tables.pivot import Pivot
 
 pytestmark = pytest.mark.slow
@@ -63,3 +63,15 @@ def test_rates_that_are_capped_alike_are_printed_and_noticed(sweep, command):
     assert "caps each one's learning rate at 0.2" in said
     assert ("rate=3.0" in said, "rate=30.0" in said, "rate=0.1" in said) == (True, True, False)
     assert "0.2, where optimizer.max_noise_step" in command("plan", "--config=own.py", cap).out
+
+
+def test_a_sweep_says_when_finished_runs_leave_its_table(sweep):
+    first, second = {"training.steps": 1}, {"training.steps": 2}
+    for cells, dropped in (([first], False), ([first, second], False), ([second], True)):
+        assert ("1 finished run(s)" in sweep(cells).err) == dropped
+
+
+def test_greek_letters_reach_latex_as_maths():
+    latex = markup.latex("γ=2", ["ε", "Ω"], [["λ ≥ 1", "σ"]], [], "ll", ("", "", ""))
+    assert latex.isascii()
+    assert all(words in latex for words in (r"$\gamma$=2", r"$\Omega$", r"$\lambda$ $\ge$ 1"))

@@ -1,14 +1,21 @@
 """Tables in Markdown and LaTeX, whose cells stay text."""
 
 import re
+import unicodedata
 
 from jax_privacy.files import markdown_text
 
+# pdfLaTeX stops at a Greek letter in text. Letters that look Latin have no LaTeX command.
+_GREEK = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"
+}
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"$\sim$", "^": r"\^{}", "<": "$<$", ">": "$>$", "|": "$|$"},
-    **{"±": r"$\pm$", "∞": r"$\infty$", "≤": r"$\le$"},
-    **{"ε": r"$\varepsilon$", "δ": r"$\delta$", "σ": r"$\sigma$", "[": "{[}", "*": "{*}"},
+    **{"±": r"$\pm$", "∞": r"$\infty$", "≤": r"$\le$", "≥": r"$\ge$", "[": "{[}", "*": "{*}"},
+    **{sign: f"$\\{name.title() if sign.isupper() else name}$" for sign, name in _GREEK.items()},
+    "ε": r"$\varepsilon$",
 }
 
 
