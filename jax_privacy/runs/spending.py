@@ -12,7 +12,7 @@ from jax_privacy import console, files
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import account, pooled, remainder
+from jax_privacy.privacy.accounting import pooled, remainder
 from jax_privacy.privacy.ledger import Entry, Ledger, Overspent
 from jax_privacy.privacy.plan import PARENT, Plan
 from jax_privacy.privacy.solve import largest_epsilon
@@ -77,36 +77,8 @@ class Spending:
         return str(self.ledger.path)
 
     def entries(self, plan: Plan | None = None) -> list[Entry]:
-        """One for each ancestor whose budget the plan includes, and last its own."""
-        plan, config, lineage = plan or self.plan, self.setup.config, self.setup.lineage
-        own = Entry(
-            id=self.id,
-            kind=self.kind,
-            folder=str(self.folder.resolve()),
-            date=files.today(),
-            unit=self.setup.group_name or "image",
-            delta=plan.delta,
-            events=(),
-            counts_records=not (plan.hides_size or config.data.num_examples),
-            merges_copies=self.setup.data.merges_copies,
-            has_caveats=config.privacy.seed is not None or bool(config.privacy.tan_batch_size),
-        )
-        line = [own]
-        if its := lineage.circumstances:
-            ancestor = dataclasses.replace(
-                own,
-                kind="parent",
-                folder=str(Path(config.model.weights).expanduser().resolve()),
-                counts_records=not its.size_is_hidden,
-                merges_copies=its.merges_copies,
-                has_caveats=its.seeded or bool(its.caveats),
-            )
-            line += [dataclasses.replace(ancestor, id=each) for each in lineage.run_ids]
-        events = [(min(each.name.count(PARENT), len(line) - 1), each) for each in plan.events]
-        return [
-            dataclasses.replace(entry, events=tuple(x for at, x in events if at == generation))
-            for generation, entry in enumerate(line)
-        ][::-1]
+        lineage, merges_copies = self.setup.lineage, self.setup.data.merges_copies
+        return _entries(plan or self.plan, lineage, self.id, self.kind, self.folder, merges_copies)
 
     @property
     def _limit(self) -> float | None:
@@ -163,14 +135,46 @@ def around(ledger: Ledger | None, run_ids: Sequence[str], plan: Plan) -> OtherRu
 
 def outlook(config: ConfigDict, plan: Plan) -> str:
     """For `plan`: what the config's ledger would hold with a new run of this plan."""
-    ledger = Ledger.at(config.privacy.ledger)
-    budget, lineage = ledger.read(), Lineage(config, dataset.group_name(DataSettings.of(config)))
-    others = around(ledger, [new_id(), *lineage.run_ids], plan)
-    assert others is not None
-    delta = min([plan.delta, *(each.delta for each in budget.entries)])
-    total = account(others.with_plan(plan), delta, "pld")
-    limit = config.privacy.total_epsilon or budget.total_epsilon
-    if limit is None:
-        return f"{total} with a new run"
-    verdict = "within" if total.epsilon <= limit else "which would be refused as past"
-    return f"{total} with a new run, {verdict} its total of {limit:g}"
+    lineage = Lineage(config, dataset.group_name(DataSettings.of(config)))
+    # Only the data could tell whether copies are merged, and the total does not depend on it.
+    entries = _entries(plan, lineage, new_id(), "run", Path(), merges_copies=False)
+    after = Ledger.at(config.privacy.ledger).read().adding(entries, config.privacy.total_epsilon)
+    if after.total_epsilon is None:
+        return f"{after.spent} with a new run"
+    verdict = "which would be refused as past" if after.is_overspent else "within"
+    return f"{after.spent} with a new run, {verdict} its total of {after.total_epsilon:g}"
+
+
+def _entries(
+    plan: Plan, lineage: Lineage, entry_id: str, kind: str, folder: Path, merges_copies: bool
+) -> list[Entry]:
+    """One for each ancestor whose budget the plan includes, and last its own."""
+    config = lineage.config
+    own = Entry(
+        id=entry_id,
+        kind=kind,
+        folder=str(folder.resolve()),
+        date=files.today(),
+        unit=lineage.group_name or "image",
+        delta=plan.delta,
+        events=(),
+        counts_records=not (plan.hides_size or config.data.num_examples),
+        merges_copies=merges_copies,
+        has_caveats=config.privacy.seed is not None or bool(config.privacy.tan_batch_size),
+    )
+    line = [own]
+    if its := lineage.circumstances:
+        ancestor = dataclasses.replace(
+            own,
+            kind="parent",
+            folder=str(Path(config.model.weights).expanduser().resolve()),
+            counts_records=not its.size_is_hidden,
+            merges_copies=its.merges_copies,
+            has_caveats=its.seeded or bool(its.caveats),
+        )
+        line += [dataclasses.replace(ancestor, id=each) for each in lineage.run_ids]
+    events = [(min(each.name.count(PARENT), len(line) - 1), each) for each in plan.events]
+    return [
+        dataclasses.replace(entry, events=tuple(x for at, x in events if at == generation))
+        for generation, entry in enumerate(line)
+    ][::-1]

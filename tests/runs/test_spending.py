@@ -11,7 +11,7 @@ from jax_privacy import UserError
 from jax_privacy.privacy.ledger import Ledger
 from jax_privacy.runs.folder.run_folder import RunFolder
 from tests import helpers, own
-from tests.privacy.test_ledger import composed
+from tests.privacy.test_ledger import composed, entry
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +76,14 @@ def test_a_resume_keeps_to_its_ledger(here):
     assert not (here / "ledger.json").exists()
     jax_privacy.train(own.config({"privacy.ledger": "moved.json"}), "run")
     assert helpers.read_json(here / "run/release/privacy.json")["ledger"]["runs"] == 1
+
+
+def test_plan_refuses_a_ledger_of_another_unit_as_train_does(here, command):
+    Ledger.at("ledger.json").enter([entry("1", unit="patient")], 100.0)
+    for job in ("plan", "train"):
+        refusal = command(job, *own.flags(LEDGER))
+        assert refusal.status == 2
+        assert "per patient, but this run's is per image" in refusal.err
 
 
 def test_an_overspend_is_refused_with_the_largest_epsilon_that_fits(here, command):
