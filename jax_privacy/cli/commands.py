@@ -239,7 +239,7 @@ def verify(arguments: Namespace) -> int:
             if total:
                 spent = Guarantee.from_json(total)
                 print(f"The {total['runs']:,} run(s) of its {name} spend {spent}.")
-        if (quoted := statement.total(facts)).epsilon > Guarantee.from_json(facts).epsilon:
+        if quoted := statement.total_if_larger(facts):
             print(f"The figure to quote is {quoted}.")
     if not facts["releasable"]:
         print(f"It is not releasable:{listing(facts['not_releasable_because'])}")

@@ -27,7 +27,7 @@ def of(result: Result, unit: str, workdir: Path) -> str:
         ("accuracy", accuracy),
         *_quality(result),
         ("privacy", f"{Guarantee.from_json(result)}{scope}"),
-        *_total(result, workdir, scope),
+        *_total(workdir, scope),
         ("time", f"{result['seconds']:,.0f} s in updates, {speed}"),
         *(("report", report) for report in workdir.expanduser().glob("report.html")),
         ("model", workdir / "release"),
@@ -36,14 +36,12 @@ def of(result: Result, unit: str, workdir: Path) -> str:
     return "\n".join(f"{name:<16}{value}" for name, value in rows)
 
 
-def _total(result: Result, workdir: Path, scope: str) -> list[tuple[str, str]]:
+def _total(workdir: Path, scope: str) -> list[tuple[str, str]]:
     try:
-        total = statement.total(Release.open(workdir).statement())
+        total = statement.total_if_larger(Release.open(workdir).statement())
     except (UserError, LookupError):  # Deleted or damaged, which is for `verify` to tell.
         return []
-    if total.epsilon <= Guarantee.from_json(result).epsilon:
-        return []
-    return [("to quote", f"{total}{scope}, with the other runs on this data")]
+    return [("to quote", f"{total}{scope}, with the other runs on this data")] if total else []
 
 
 def _quality(result: Result) -> list[tuple[str, str]]:

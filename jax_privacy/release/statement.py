@@ -233,6 +233,12 @@ def total(stated: Facts) -> Guarantee:
     return max(map(Guarantee.from_json, totals), key=lambda each: each.epsilon)
 
 
+def total_if_larger(stated: Facts) -> Guarantee | None:
+    """The figure to quote, where other runs on the data raise it above the run's own."""
+    quoted = total(stated)
+    return quoted if quoted.epsilon > Guarantee.from_json(stated).epsilon else None
+
+
 def facts(plan: Plan, circumstances: Circumstances) -> Facts:
     reasons = list(circumstances.caveats)
     if not math.isfinite(plan.epsilon):
