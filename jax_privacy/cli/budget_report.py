@@ -3,11 +3,9 @@
 import dataclasses
 import math
 
-import dp_accounting
-
 from jax_privacy import files
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import Event, Guarantee, account
+from jax_privacy.privacy.accounting import Event, Guarantee, account, sigma_for
 from jax_privacy.privacy.ledger import Budget, Entry, Ledger
 from jax_privacy.privacy.solve import largest_epsilon
 
@@ -51,7 +49,7 @@ def _left(budget: Budget) -> float | None:
         return 0.0
 
     def total(epsilon: float) -> float:
-        sigma = dp_accounting.get_sigma_gaussian(epsilon, spent.delta)
+        sigma = sigma_for(epsilon, spent.delta)
         run = dataclasses.replace(budget.entries[-1], id="", events=(Event("", 1.0, sigma, 1),))
         return budget.adding([run]).spent.epsilon
 

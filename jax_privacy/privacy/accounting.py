@@ -205,6 +205,12 @@ def gaussian_sigma(events: Sequence[Spend]) -> float | None:
     return float(sum(each.steps / each.noise_multiplier**2 for each in sums) ** -0.5)
 
 
+@functools.lru_cache(maxsize=256)
+def sigma_for(epsilon: float, delta: float) -> float:
+    """The σ at which one Gaussian mechanism, with no sampling, spends exactly this."""
+    return float(dp_accounting.get_sigma_gaussian(epsilon, delta))
+
+
 def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
     """The PLD accountant's ε, or infinity where it has no sound figure."""
     if by_rdp > _LARGEST_PLD_EPSILON:

@@ -7,10 +7,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import dp_accounting
-
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import MOST_STEPS, NOISE_RANGE
+from jax_privacy.privacy.accounting import MOST_STEPS, NOISE_RANGE, sigma_for
 from jax_privacy.privacy.plan import Plan
 
 # σ is searched on a ladder of this many rungs per factor of ten, then cut to five digits.
@@ -74,7 +72,7 @@ def solve(plan: Plan, field: str, epsilon: float) -> Plan:
 
 def _guess(plan: Plan, field: str, epsilon: float) -> float:
     """By the central limit theorem: μ² = steps × rate² × (exp(1/σ²) − 1)."""
-    mu_squared = float(dp_accounting.get_sigma_gaussian(min(epsilon, 500), plan.delta)) ** -2
+    mu_squared = sigma_for(min(epsilon, 500), plan.delta) ** -2
     steps, rate = max(plan.steps, 1) * plan.bands, plan.sampling_rate
     if field == "noise_multiplier":
         return float(math.log1p(mu_squared / steps / rate**2) ** -0.5)

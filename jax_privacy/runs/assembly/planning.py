@@ -3,11 +3,9 @@
 import bisect
 import copy
 import dataclasses
-import functools
 from collections.abc import Mapping
 from typing import Any
 
-import dp_accounting
 from ml_collections import ConfigDict
 
 from jax_privacy import console
@@ -19,7 +17,7 @@ from jax_privacy.data.sources import arrays as array_source
 from jax_privacy.errors import UserError, listing
 from jax_privacy.models.registry import NETWORKS
 from jax_privacy.privacy import mechanisms, statistics
-from jax_privacy.privacy.accounting import MOST_STEPS, NOISE_RANGE, Event, Spend
+from jax_privacy.privacy.accounting import MOST_STEPS, NOISE_RANGE, Event, Spend, sigma_for
 from jax_privacy.privacy.plan import RECORD_COUNT, Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.privacy.solve import solve
@@ -257,14 +255,9 @@ def _noise_of_statistic(config: ConfigDict, share: float) -> float:
     return _noise_for_share(config, share)
 
 
-@functools.lru_cache(maxsize=256)
-def _gaussian_sigma(epsilon: float, delta: float) -> float:
-    return float(dp_accounting.get_sigma_gaussian(epsilon, delta))
-
-
 def _noise_for_share(config: ConfigDict, share: float) -> float:
     # Gaussian mechanisms compose by adding their 1/σ², so that is what a share is a share of.
-    whole = _gaussian_sigma(config.privacy.epsilon, config.privacy.delta)
+    whole = sigma_for(config.privacy.epsilon, config.privacy.delta)
     return float(f"{whole / share**0.5:.4g}")
 
 
