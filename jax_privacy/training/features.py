@@ -70,8 +70,9 @@ class FeatureCache:
     preprocessing: Preprocessing
     architecture: dict[str, Any]
 
-    def features_of(self, split: Split, flip: bool) -> Split:
-        sides = [self._side(split, mirrored) for mirrored in (False, True)[: 1 + flip]]
+    def features_of(self, split: Split, flip: bool, called: str) -> Split:
+        """`called` is what the console calls these images while their features are computed."""
+        sides = [self._side(split, mirrored, called) for mirrored in (False, True)[: 1 + flip]]
 
         def read(positions: np.ndarray) -> np.ndarray:
             if not flip:
@@ -102,7 +103,7 @@ class FeatureCache:
             stored = np.asarray(np.memmap(file, np.float32, "r", shape=shape))
         return dataclasses.replace(features, read=stored.__getitem__)
 
-    def _side(self, split: Split, mirrored: bool) -> _Stored:
+    def _side(self, split: Split, mirrored: bool, called: str) -> _Stored:
         settings = [self.architecture, self.preprocessing.as_json(), mirrored]
         digest = hashlib.sha256(json.dumps([_CACHE_VERSION, *settings]).encode())
         for array in (split.digests, *(self.weights[name] for name in sorted(self.weights))):
@@ -115,13 +116,12 @@ class FeatureCache:
                 if checksum.read_bytes() == files.sha256(path).encode():
                     return _Stored(path)
                 console.warn(f"The cached features in {path} are damaged.")
+            console.say(f"Computing the features of {called}{', mirrored' if mirrored else ''}.")
             self._compute(split, mirrored, path)
             files.write_atomically(checksum, files.sha256(path))
             return _Stored(path)
 
     def _compute(self, split: Split, mirrored: bool, path: Path) -> None:
-        if not any(self.folder.glob("*.npy")):
-            console.say("Computing the images' features, once.")
         evaluator = Evaluator.of_images(self.extractor, self.preprocessing)
         weights = evaluator.devices.replicate(self.weights)
 

@@ -139,7 +139,7 @@ def test_files_swapped_in_mid_run_stop_it_and_lose_nothing(here):
 
 
 @pytest.mark.slow
-def test_a_damaged_cache_of_features_is_noticed_and_computed_again(here):
+def test_a_damaged_cache_of_features_is_noticed_and_computed_again(here, capsys):
     def zero_the_features():
         for file in here.glob("run/private/features/*.npy"):
             with file.open("r+b") as opened:
@@ -151,7 +151,9 @@ def test_a_damaged_cache_of_features_is_noticed_and_computed_again(here):
     jax_privacy.train(config, "alone")
     with helpers.before_update(3, zero_the_features), pytest.raises(RunError, match="written to"):
         jax_privacy.train(config, "run")
+    capsys.readouterr()
     jax_privacy.train(config, "run")
+    assert "Computing the features of the training images" in capsys.readouterr().err
     assert (
         helpers.flat(helpers.weights(here / "run")) == helpers.flat(helpers.weights(here / "alone"))
     ).all()

@@ -109,10 +109,10 @@ class HeadOnFeatures:
         return images._replace(inputs=jax.ShapeDtypeStruct(shape, np.float32))
 
     def for_training(self, images: Split) -> Split:
-        return self.cache.features_of(images, self.views.flip)
+        return self.cache.features_of(images, self.views.flip, "the training images")
 
     def for_scoring(self, images: Split) -> Split:
-        return self.cache.features_of(images, flip=False)
+        return self.cache.features_of(images, flip=False, called="the images to score")
 
 
 Pipeline = EndToEnd | HeadOnFeatures
