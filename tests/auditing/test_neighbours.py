@@ -72,8 +72,7 @@ def summed(folder, rows, changes, same_keys):
     }
     config = helpers.tiny_config({**settings, **changes})
     if config.model.function:
-        with config.unlocked():
-            config.model.options.update(solver="euler", steps=1, width=4)
+        config.model.options.update(solver="euler", steps=1, width=4)
     setup, secret = Setup(config, folder / "features"), Secret.from_seed(0)
     recipe = setup.recipe(setup.solve())
     updater, _ = path_timing.choose(recipe, from_config.requested_layout(config), 0)
