@@ -250,7 +250,7 @@ def _record(setup: Setup, plan: Plan, begun: RunRecord | None) -> RunRecord:
     """Written at every start, so that a resume adds the fingerprints that it lacked."""
     caveats = begun["caveats"] if begun else setup.lineage.caveats()
     if setup.config.privacy.tan_batch_size and not begun:
-        caveats.append("It is a TAN trial, with far less noise than its config's budget needs.")
+        caveats.append("It is a TAN trial, whose noise is not set by its config's budget.")
     if setup.plan_from_search and not begun:
         caveats.append(CANDIDATE)
     return {
