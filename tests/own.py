@@ -48,6 +48,11 @@ def flags(changes=None):
     return ["--config=own.py", *(f"--config.{name}={x}" for name, x in (changes or {}).items())]
 
 
+def audit(changes=None):
+    """An audit's words. It is seeded, since at 95% confidence it can refute a true claim."""
+    return ["audit", *flags({"privacy.seed": 0, **(changes or {})})]
+
+
 def config(changes=None):
     found = jax_privacy.load_config("own.py")
     override(found, changes or {})

@@ -63,7 +63,7 @@ def test_a_columns_name_stays_text(here, command):
 
 @pytest.mark.parametrize("public", [False, True])
 def test_scores_of_private_training_images_stay_private(public, here, command):
-    words = ["audit", *own.flags({"data.public": public}), "--canaries=mislabelled", "--count=20"]
+    words = [*own.audit({"data.public": public}), "--canaries=mislabelled", "--count=20"]
     outcome = command(*words, "--workdir=audit")
     assert outcome.status == 0
     home = here / ("audit" if public else "audit/private/figures")

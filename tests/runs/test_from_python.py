@@ -75,7 +75,7 @@ def test_a_finished_search_or_audit_can_be_entered_in_a_ledger_once(here, sweep,
     entering = ["--config.privacy.ledger=project.ledger"]
     for flags in ([], entering, entering):
         assert sweep([{}], "--select=loss", *flags).status == 0
-        assert command("audit", *own.flags(), "--count=20", "--workdir=a", *flags).status == 0
+        assert command(*own.audit(), "--count=20", "--workdir=a", *flags).status == 0
     assert [x.kind for x in Ledger.at("project.ledger").read().entries] == ["search", "audit"]
     assert helpers.read_json(here / "sweep" / "release" / "privacy.json")["ledger"]["runs"] == 1
 

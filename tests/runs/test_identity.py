@@ -190,11 +190,11 @@ def test_moved_weights_are_the_same_run(here):
 
 @pytest.mark.slow
 def test_a_finished_audit_is_found_under_any_spelling_and_refuses_other_data(here, command):
-    assert command("audit", *own.flags(), "--count=10").status == 0
-    assert command("audit", *own.flags({"data.path": "./img"}), "--count=10").status == 0
+    assert command(*own.audit(), "--count=10").status == 0
+    assert command(*own.audit({"data.path": "./img"}), "--count=10").status == 0
     assert len(list(here.glob("runs/*"))) == 1
     shutil.move("img/a", "img/c")
-    outcome = command("audit", *own.flags(), "--count=10")
+    outcome = command(*own.audit(), "--count=10")
     assert (outcome.status, "training data: changed" in outcome.err) == (2, True)
 
 

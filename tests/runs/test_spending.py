@@ -109,7 +109,7 @@ def test_an_overspend_is_refused_with_the_largest_epsilon_that_fits(here, comman
 
 
 def test_an_audit_is_entered_once_and_can_be_refused(here, command):
-    words = ["audit", *own.flags({**LEDGER, "privacy.total_epsilon": 0.5}), "--count=20"]
+    words = [*own.audit({**LEDGER, "privacy.total_epsilon": 0.5}), "--count=20"]
     assert [command(*words, "--workdir=audit").status for _ in range(2)] == [0, 0]
     assert [each.kind for each in entries()] == ["audit"]
     refusal = command(*words, "--config.training.steps=400", "--workdir=long")
