@@ -33,3 +33,8 @@ def listing(items: Sequence[str], most: int = 20) -> str:
     if len(items) > most:
         lines.append(f"and {len(items) - most:,} more")
     return "".join(f"\n  {line}" for line in lines)
+
+
+def first_line(error: BaseException) -> str:
+    """The start of a library's message, which may run to pages."""
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import ctypes
 import dataclasses
 import functools
 import os
@@ -22,6 +23,7 @@ AXIS = "devices"
 _DEVICE_FILES = Path("/dev")
 _CPU_INFO = Path("/proc/cpuinfo")
 _STAND_INS: contextvars.ContextVar[Sequence[Any]] = contextvars.ContextVar("stand_ins", default=())
+_IS_QUICK = contextvars.ContextVar("is_quick", default=False)
 
 
 def start() -> None:
@@ -84,10 +86,44 @@ def gpu_is_left_idle() -> bool:
     return on_cpu() and not on_purpose and any(_DEVICE_FILES.glob("nvidia[0-9]*"))
 
 
+@contextlib.contextmanager
+def compiling_quickly() -> Iterator[None]:
+    """In here a GPU's fusions are not tuned, which can take minutes for a whole step."""
+    before = _IS_QUICK.set(True)
+    try:
+        yield
+    finally:
+        _IS_QUICK.reset(before)
+
+
 def compiler_options(backend: Backend | None, devices: int) -> dict[str, Any]:
     if on_cpu():
         return cpu_options(backend, devices)
-    return dict(backend.gpu_options) if backend and platform() == "gpu" else {}
+    if not backend or platform() != "gpu":
+        return {}
+    # Products go to cuBLAS. XLA's own fusions of them are slow to tune, and fail to compile around
+    # a transformer's class token.
+    options = {"xla_gpu_enable_triton_gemm": False, **dict(backend.gpu_options)}
+    if _IS_QUICK.get():
+        options["xla_gpu_experimental_enable_fusion_autotuner"] = False
+    return options
+
+
+def library_versions() -> list[str]:
+    """Of all that decides which kernels a program runs on this host's devices."""
+    versions = [jax.__version__, local()[0].client.platform_version]
+    # JAX has loaded the cuDNN that it uses, so this name finds that one.
+    with contextlib.suppress(OSError):
+        versions.append(f"cuDNN {ctypes.CDLL('libcudnn.so.9').cudnnGetVersion()}")
+    return versions
+
+
+def host_cpu() -> Any:
+    """A CPU device; or the first accelerator, if JAX_PLATFORMS leaves the CPU out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return local()[0]
 
 
 @functools.cache

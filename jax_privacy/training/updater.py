@@ -76,7 +76,7 @@ class Updater:
     def __init__(self, recipe: Recipe, layout: Layout) -> None:
         self.recipe, self.layout = recipe, layout
         self.devices = Devices(layout.devices)
-        self._total_shapes = Total(recipe.state_shapes.weights, np.zeros(len(TALLIES), np.float32))
+        self._total_shapes = total_shapes(recipe)
 
     def total(
         self, state: State, batches: Iterable[Batch], progress: Callable[[], None] = lambda: None
@@ -116,7 +116,7 @@ class Updater:
     def step(self) -> Any:
         recipe, layout = self.recipe, self.layout
 
-        way = _way_to_accumulate(recipe, layout)
+        way = way_to_accumulate(recipe, layout)
         add = functools.partial(way, recipe, layout)
 
         def call(total: Total, state: State, batches: Batch) -> tuple[Total, jax.Array]:
@@ -160,7 +160,11 @@ class Updater:
         return self.devices.compile(call, *shapes, donate=(0,))
 
 
-def _way_to_accumulate(recipe: Recipe, layout: Layout) -> Callable[..., Total]:
+def total_shapes(recipe: Recipe) -> Total:
+    return Total(recipe.state_shapes.weights, jax.ShapeDtypeStruct((len(TALLIES),), np.float32))
+
+
+def way_to_accumulate(recipe: Recipe, layout: Layout) -> Callable[..., Total]:
     if recipe.has_outer_product_gradients:
         return _by_outer_products
     if recipe.head_steps:

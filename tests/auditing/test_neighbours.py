@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from jax_privacy.models.kernels import filter_gradients
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs.assembly import from_config
 from jax_privacy.runs.assembly.setup import Setup
@@ -98,26 +99,42 @@ def test_one_record_moves_the_sum_by_at_most_one_and_changes_nothing_else(
     # These take a step's records in one call, so there they must share a step to test anything.
     size = 4 if conv == "cudnn" or family == "outer products" else 1
     changes = {**FAMILIES[family], "training.conv": conv, "training.per_device_batch_size": size}
+    assert_neighbours_differ_by_one(changes, 1, tmp_path, monkeypatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("row", [0, 3], ids=["first row", "last row"])
+@pytest.mark.parametrize("method", filter_gradients.METHODS)
+def test_so_it_does_by_every_method_for_filter_gradients(method, row, tmp_path, monkeypatch):
+    # So that this small network's layers have several tiles, and a part of one.
+    monkeypatch.setattr(filter_gradients, "WIDEST_GROUP", 24)
+    monkeypatch.setattr(filter_gradients, "candidates", lambda _: [method])
+    changes = {"model.name": "wrn", "training.conv": "cudnn", "training.per_device_batch_size": 4}
+    assert_neighbours_differ_by_one(changes, row, tmp_path, monkeypatch)
+
+
+def assert_neighbours_differ_by_one(changes, row, folder, monkeypatch):
+    """Of four records, the one in `row` is left out."""
     if "model.weights" in changes:
-        changes["model.weights"] = str(changes["model.weights"](tmp_path / "backbone"))
+        changes["model.weights"] = str(changes["model.weights"](folder / "backbone"))
     grouped = "data.group_column" in changes
-    rows = []
-    for record, label in enumerate(["a", "rare", "b", "a"]):
+    rows, labels = [], ["a", "b", "a"]
+    labels.insert(row, "rare")
+    for record, label in enumerate(labels):
         for image in range(3 if grouped else 1):
-            helpers.save_image(tmp_path / f"{record}-{image}.png", 10 * record + image)
+            helpers.save_image(folder / f"{record}-{image}.png", 10 * record + image)
             rows.append(f"{record}-{image}.png,{label},p{record}\n")
     draw = batches.draw
 
     def same_keys(count):
         """The records after the missing one move up, so each is handed its old key."""
-        kept = np.array([0, 1, 2, 3] if count == 4 else [0, 2, 3])
+        kept = np.arange(4) if count == 4 else np.delete(np.arange(4), row)
         monkeypatch.setattr(
             batches, "draw", lambda p, s, step, _: (np.arange(count), draw(p, s, step, 4)[1][kept])
         )
 
-    with_it, public = summed(tmp_path, rows, changes, same_keys)
-    without, public_without = summed(
-        tmp_path, [r for r in rows if "rare" not in r], changes, same_keys
-    )
+    with_it, public = summed(folder, rows, changes, same_keys)
+    others = [each for each in rows if "rare" not in each]
+    without, public_without = summed(folder, others, changes, same_keys)
     assert public == public_without
     assert np.linalg.norm(with_it - without) == pytest.approx(1, abs=1e-4)

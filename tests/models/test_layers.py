@@ -13,11 +13,18 @@ from numpy.testing import assert_allclose
 from jax_privacy.config.validation import CONV_PATHS
 from jax_privacy.errors import UserError
 from jax_privacy.models import layers
-from jax_privacy.models.kernels import BACKENDS, FORWARD, reference
+from jax_privacy.models.kernels import BACKENDS, FORWARD, filter_gradients, reference
+from jax_privacy.models.kernels.gpu import cudnn_with
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.runtime.devices import compiler_options
 
 FAST = [name for name in BACKENDS if name != "xla"]
+# Also the cudnn path with one method for every layer's filter gradients.
+CONVOLUTIONS = BACKENDS | {
+    f"cudnn, {method}": cudnn_with(lambda _, method=method: method)
+    for method in ("tiled", "product")
+}
+FAST_CONVOLUTIONS = [name for name in CONVOLUTIONS if name != "xla"]
 
 
 def normal(*shape, seed=0):
@@ -39,7 +46,7 @@ def assert_same_layer(fast, plain, x, *weights, tolerance=5e-5):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", FAST)
+@pytest.mark.parametrize("path", FAST_CONVOLUTIONS)
 @pytest.mark.parametrize(
     ("images", "filters", "stride", "padding"),
     [
@@ -58,7 +65,7 @@ def assert_same_layer(fast, plain, x, *weights, tolerance=5e-5):
 )
 def test_convolution_paths_match_xla(path, images, filters, stride, padding):
     assert_same_layer(
-        lambda x, w: BACKENDS[path].convolve(x, w, stride, padding),
+        lambda x, w: CONVOLUTIONS[path].convolve(x, w, stride, padding),
         lambda x, w: reference.convolve(x, w, stride, padding),
         normal(2, *images),
         normal(*filters, seed=1),
@@ -73,10 +80,10 @@ def test_the_forward_path_matches_xla_around_the_size_of_its_window(side, window
     assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("path", FAST)
+@pytest.mark.parametrize("path", FAST_CONVOLUTIONS)
 def test_convolution_paths_match_xla_in_bfloat16(path):
     assert_same_layer(
-        lambda x, w: BACKENDS[path].convolve(x, w, 1, "SAME"),
+        lambda x, w: CONVOLUTIONS[path].convolve(x, w, 1, "SAME"),
         lambda x, w: reference.convolve(x, w, 1, "SAME"),
         normal(2, 8, 8, 8, 16).astype(jnp.bfloat16),
         normal(3, 3, 16, 16, seed=1),
@@ -84,7 +91,7 @@ def test_convolution_paths_match_xla_in_bfloat16(path):
     )
 
 
-@pytest.mark.parametrize("path", FAST)
+@pytest.mark.parametrize("path", FAST_CONVOLUTIONS)
 @pytest.mark.parametrize("filter_axis", [None, 0], ids=["shared filters", "mapped filters"])
 def test_convolution_paths_match_xla_under_a_second_vmap(path, filter_axis):
     """As in a network with dropout, which is mapped over a record's views."""
@@ -94,22 +101,22 @@ def test_convolution_paths_match_xla_under_a_second_vmap(path, filter_axis):
 
     filters = normal(3, 3, 3, 4, 8, seed=1)
     assert_same_layer(
-        of_views(BACKENDS[path].convolve),
+        of_views(CONVOLUTIONS[path].convolve),
         of_views(reference.convolve),
         normal(2, 3, 2, 6, 6, 4),
         filters[0] if filter_axis is None else filters,
     )
 
 
-@pytest.mark.parametrize("path", BACKENDS)
+@pytest.mark.parametrize("path", CONVOLUTIONS)
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_record_that_overflows_leaves_its_neighbours_gradients_alone(path, stride):
     def one(x, dy):
-        convolve = functools.partial(BACKENDS[path].convolve, stride=stride, padding="SAME")
+        convolve = functools.partial(CONVOLUTIONS[path].convolve, stride=stride, padding="SAME")
         y, backward = jax.vjp(convolve, x, normal(3, 3, 16, 16, seed=1))
         return y, *backward(dy)
 
-    run = jax.jit(jax.vmap(one), compiler_options=compiler_options(BACKENDS[path], 1))
+    run = jax.jit(jax.vmap(one), compiler_options=compiler_options(CONVOLUTIONS[path], 1))
     usual = normal(3, 2, 8, 8, 16), normal(3, 2, 8 // stride, 8 // stride, 16, seed=2)
     for spoiled, value in itertools.product([(0,), (1,), (0, 1)], [np.nan, np.inf, 3e38]):
         inputs = [each.copy() for each in usual]
@@ -119,6 +126,19 @@ def test_a_record_that_overflows_leaves_its_neighbours_gradients_alone(path, str
         assert not np.isfinite(found[2][1]).all()
         for theirs, expected in zip(found, run(*usual), strict=True):
             np.testing.assert_array_equal(theirs[::2], expected[::2])
+
+
+@pytest.mark.parametrize("method", filter_gradients.METHODS)
+@pytest.mark.parametrize(
+    ("filters", "stride"), [((3, 3, 160, 136), 1), ((3, 3, 5, 257), 2), ((1, 1, 256, 24), 2)]
+)
+def test_each_method_takes_any_number_of_channels(method, filters, stride):
+    assert_same_layer(
+        lambda x, w: cudnn_with(lambda _: method).convolve(x, w, stride, "SAME"),
+        lambda x, w: reference.convolve(x, w, stride, "SAME"),
+        normal(3, 2, 4, 3, filters[2]),
+        normal(*filters, seed=1),
+    )
 
 
 def test_the_setting_offers_every_backend():

@@ -4,11 +4,16 @@ Memory traffic bounds these layers. Each normalisation is therefore written as t
 multiply-add, so that its gradient is too, and either direction reads its input only twice.
 """
 
+import dataclasses
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
 from jax_privacy.models.kernels import cudnn
 from jax_privacy.models.kernels.backend import Backend, Padding, explicit_padding
+from jax_privacy.models.kernels.filter_gradients import Geometry
 from jax_privacy.models.kernels.group_norm import group_mean, per_pixel
 from jax_privacy.models.kernels.reference import GROUP_NORM_EPSILON, SMALLEST_SQUARED_LENGTH
 
@@ -48,11 +53,13 @@ CUDNN = Backend(
     jnp.matmul,
     materialise=lambda x: x,
     uses_xla_convolution=True,
-    gpu_options=(
-        # Or XLA would put the channels first for three spatial axes, and transpose each activation.
-        ("xla_gpu_force_conv_nhwc", True),
-        # Products go to cuBLAS. XLA's own fusions of them are slow to tune, and fail to compile
-        # around a transformer's class token.
-        ("xla_gpu_enable_triton_gemm", False),
-    ),
+    # Or XLA would put the channels first for three spatial axes, and transpose each activation.
+    gpu_options=(("xla_gpu_force_conv_nhwc", True),),
 )
+
+
+def cudnn_with(method_for: Callable[[Geometry], str]) -> Backend:
+    """The same backend, with each layer's method for its filter gradients chosen by the caller."""
+    return dataclasses.replace(
+        CUDNN, convolve=functools.partial(cudnn.convolve, method_for=method_for)
+    )

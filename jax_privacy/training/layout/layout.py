@@ -1,8 +1,11 @@
 """How an update's work is laid out. None of it changes the batch, the views, the noise or ε."""
 
+import collections
 import dataclasses
 
 from jax_privacy.models.kernels import BACKENDS, Backend
+from jax_privacy.models.kernels.filter_gradients import default_method
+from jax_privacy.models.kernels.gpu import cudnn_with
 
 
 @dataclasses.dataclass(frozen=True)
@@ -15,10 +18,15 @@ class Layout:
     views_per_chunk: int = 0
     # A CPU maps and zeroes its working memory afresh for every call, so a call runs many steps.
     steps_per_call: int = 1
+    # On the cudnn path, the layers whose filter gradients take another method than their default,
+    # by `Geometry.key`.
+    methods: dict[str, str] = dataclasses.field(default_factory=dict, hash=False)
 
     @property
     def backend(self) -> Backend:
-        return BACKENDS[self.conv]
+        if not self.methods:
+            return BACKENDS[self.conv]
+        return cudnn_with(lambda layer: self.methods.get(layer.key) or default_method(layer))
 
     @property
     def records_per_call(self) -> int:
@@ -40,4 +48,7 @@ class Layout:
             parts.append("blocks rematerialised")
         if self.views_per_chunk:
             parts.append(f"views in chunks of {self.views_per_chunk}")
-        return ", ".join([*parts, f"{self.conv} convolutions"])
+        counts = collections.Counter(self.methods.values())
+        tuned = " and ".join(f"{count} to {name}" for name, count in sorted(counts.items()))
+        timing = f" (timing moved layer shapes: {tuned})" if tuned else ""
+        return ", ".join([*parts, f"{self.conv} convolutions{timing}"])

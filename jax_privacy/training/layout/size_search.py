@@ -50,6 +50,11 @@ def search(
     return searching.best
 
 
+def first_guess(recipe: Recipe, requested: Layout, room: float) -> Layout:
+    """The layout that `search` compiles first, which on a large card is also its last."""
+    return _Search(recipe, requested, room, memory.estimate).first_layout()
+
+
 @dataclasses.dataclass
 class _Search:
     recipe: Recipe

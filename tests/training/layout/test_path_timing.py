@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from jax_privacy.models.kernels import BACKENDS, CUDNN, reference
+from jax_privacy.errors import RunError
+from jax_privacy.models.kernels import BACKENDS, CUDNN, filter_gradients, reference
 from jax_privacy.runs.assembly.setup import Setup
 from jax_privacy.runtime import devices
-from jax_privacy.training.layout import memory, path_timing
+from jax_privacy.training.layout import layer_timing, memory, path_timing
 from jax_privacy.training.layout.agreement import Reference
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.updater import Updater
@@ -25,36 +26,49 @@ def recipe_of(changes=None):
     return setup.recipe(setup.solve())
 
 
-class Gpu:
-    """Records which paths are compiled and timed, and makes `quickest` win."""
+class Accelerator:
+    """Records which paths are compiled and what is timed, and makes `quickest` win."""
 
-    def __init__(self, monkeypatch, cache):
-        self.compiled, self.timed, self.quickest = [], [], "cudnn"
+    def __init__(self, platform, monkeypatch, cache):
+        self.compiled, self.timed, self.quickest = [], [], "grouped"
         compile_, views_per_second = devices.Devices.compile, path_timing.views_per_second
+        seconds = layer_timing._seconds
 
         def noted(cards, *arguments, backend=None, **options):
             self.compiled += [backend.name] if backend else []
             return compile_(cards, *arguments, backend=backend, **options)
 
-        def rigged(updater):
+        def rigged_step(updater):
             self.timed.append(updater.layout.conv)
             return views_per_second(updater) * (1e6 if updater.layout.conv == self.quickest else 1)
 
+        def rigged_layer(layer, method, room):
+            self.timed.append(method)
+            return seconds(layer, method, room) / (1e6 if method == self.quickest else 1)
+
         monkeypatch.setenv("JAX_PRIVACY_CACHE", str(cache))
-        monkeypatch.setattr(devices, "platform", lambda: "gpu")
+        monkeypatch.setattr(devices, "platform", lambda: platform)
         monkeypatch.setattr(devices, "compiler_options", devices.cpu_options)
         monkeypatch.setattr(devices.Devices, "compile", noted)
-        monkeypatch.setattr(path_timing, "views_per_second", rigged)
+        monkeypatch.setattr(path_timing, "views_per_second", rigged_step)
+        monkeypatch.setattr(layer_timing, "_seconds", rigged_layer)
 
     def choice(self, changes=None, requested=AUTO):
+        """The path, and then each method that is not its layer's default."""
         self.compiled.clear()
         self.timed.clear()
-        return path_timing.choose(recipe_of(changes), requested, 0)[0].layout.conv
+        layout = path_timing.choose(recipe_of(changes), requested, 0)[0].layout
+        return ", ".join([layout.conv, *layout.methods.values()])
 
 
 @pytest.fixture
 def gpu(monkeypatch, tmp_path):
-    return Gpu(monkeypatch, tmp_path)
+    return Accelerator("gpu", monkeypatch, tmp_path)
+
+
+@pytest.fixture
+def tpu(monkeypatch, tmp_path):
+    return Accelerator("tpu", monkeypatch, tmp_path)
 
 
 def replace_convolution(monkeypatch, path, convolve):
@@ -84,24 +98,68 @@ def from_the_next_record(dw):
 from_the_next_record.def_vmap(lambda size, mapped, dw: (jnp.roll(dw, -1, axis=0), True))
 
 
-@pytest.mark.parametrize("quickest", ["cudnn", "patches"])
-def test_the_quickest_wins_and_is_remembered(gpu, quickest, capsys):
+def wrong_in_row(row):
+    @jax.custom_batching.custom_vmap
+    def spoiled(dw):
+        return dw
+
+    spoiled.def_vmap(lambda size, mapped, dw: (dw.at[row].multiply(-1), True))
+    return spoiled
+
+
+@pytest.mark.parametrize(
+    ("quickest", "choice"), [("grouped", "cudnn"), ("product", "cudnn, product, product")]
+)
+def test_each_layers_quickest_method_wins_and_is_remembered(gpu, quickest, choice, capsys):
     gpu.quickest = quickest
-    assert gpu.choice(requested=Layout(1, 0, "auto")) == quickest
-    assert (gpu.timed, gpu.compiled) == (["cudnn", "patches"], ["cudnn", "patches", "xla"])
+    assert gpu.choice({"training.batch_size": 2}, Layout(1, 0, "auto")) == choice
+    assert (gpu.timed, gpu.compiled) == (["grouped", "product"] * 2, ["cudnn"])
     assert "Warning" not in capsys.readouterr().err
-    assert gpu.choice(requested=Layout(1, 0, "auto")) == quickest
-    assert (gpu.timed, gpu.compiled) == ([], [quickest])
+    assert gpu.choice({"training.batch_size": 2}, Layout(1, 0, "auto")) == choice
+    assert (gpu.timed, gpu.compiled) == ([], ["cudnn"])
 
 
-def test_another_precision_or_a_damaged_memo_is_timed_afresh(gpu, tmp_path):
+def test_the_winners_are_what_the_step_runs(gpu, monkeypatch):
+    gpu.quickest = "product"
+    updater, _ = path_timing.choose(recipe_of(), AUTO, 0)
+    monkeypatch.setitem(filter_gradients.METHODS, "grouped", refused)
+    Updater(updater.recipe, updater.layout).compile()
+    with pytest.raises(jax.errors.JaxRuntimeError):
+        Updater(updater.recipe, dataclasses.replace(updater.layout, methods={})).compile()
+
+
+def test_a_wide_layer_has_three_candidates_and_is_tiled_where_none_is_timed(gpu, monkeypatch):
+    recipe = recipe_of({"model.name": "wrn", "model.width": 3})
+    layers = layer_timing.trained_layers(recipe, Layout(1, 4, "cudnn"))
+    assert (str(layers[0].geometry), layers[0].records) == ("3×3, 192 to 192 channels at 4×4", 4)
+    assert list(layer_timing.timings(layers[0], 1e12)) == ["tiled", "product", "grouped"]
+    monkeypatch.setattr(layer_timing, "_MOST_SECONDS", 0)
+    assert (gpu.choice(), gpu.timed) == ("cudnn", [])
+
+
+def test_a_rival_must_win_by_more_than_timings_vary():
+    assert layer_timing.quickest({"tiled": 1.0, "product": 0.97}) == "tiled"
+    assert layer_timing.quickest({"tiled": 1.0, "product": 0.9}) == "product"
+    assert layer_timing.quickest({"tiled": "refused", "product": 9.0}) == "product"
+    assert layer_timing.quickest({"tiled": "refused"}) is None
+
+
+def test_another_precision_size_or_cudnn_or_a_damaged_memo_is_timed_afresh(
+    gpu, tmp_path, monkeypatch
+):
     gpu.choice()
     gpu.choice({"training.precision": "bfloat16"})
     assert gpu.timed
+    gpu.choice(requested=Layout(1, 3, "auto"))
+    assert gpu.timed
+    with monkeypatch.context() as patch:
+        patch.setattr(devices, "library_versions", lambda: ["cuDNN 91400"])
+        gpu.choice()
+        assert gpu.timed
     for memo in (tmp_path / "paths").iterdir():
         memo.write_text("{")
-    gpu.quickest = "patches"
-    assert gpu.choice() == "patches"
+    gpu.quickest = "product"
+    assert gpu.choice() == "cudnn, product, product"
 
 
 def test_nothing_is_timed_where_no_filter_is_trained(gpu):
@@ -109,52 +167,86 @@ def test_nothing_is_timed_where_no_filter_is_trained(gpu):
     assert gpu.timed == []
 
 
-def test_a_rival_that_does_not_fit_is_not_run(gpu, monkeypatch):
+def test_a_method_that_fails_leaves_the_layer_to_another(gpu, monkeypatch):
+    monkeypatch.setitem(filter_gradients.METHODS, "product", refused)
+    gpu.quickest = "product"
+    assert gpu.choice() == "cudnn"
+
+
+def test_a_winning_method_with_wrong_gradients_is_dropped_and_not_remembered(
+    gpu, monkeypatch, capsys
+):
+    gpu.quickest = "product"
+    with monkeypatch.context() as patch:
+        patch.setitem(filter_gradients.METHODS, "product", lambda *x: -filter_gradients.product(*x))
+        assert gpu.choice() == "cudnn"
+    assert "Skipping the timed cudnn path" in capsys.readouterr().err
+    assert (gpu.choice(), len(gpu.timed)) == ("cudnn, product, product", 4)
+
+
+def test_a_path_that_fails_is_skipped_and_tried_again_next_time(gpu, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        replace_convolution(patch, "cudnn", refused)
+        assert gpu.choice() == "xla"
+    assert "Skipping the cudnn path, which failed on this device: INTERNAL: no " in (
+        capsys.readouterr().err
+    )
+    assert gpu.choice() == "cudnn"
+
+
+FAULTS = {
+    "mirrored": lambda dw: dw[::-1],
+    "not a number": lambda dw: dw * jnp.nan,
+    "another record's": from_the_next_record,
+    **{f"in row {row}": wrong_in_row(row) for row in (0, 2, 3, 6)},
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_remembered_path_with_wrong_gradients_is_dropped(gpu, fault, monkeypatch, capsys):
+    seven = Layout(1, 7, "auto")
+    assert gpu.choice(requested=seven) == "cudnn"
+    replace_convolution(monkeypatch, "cudnn", with_filter_gradient(FAULTS[fault]))
+    assert (gpu.choice(requested=seven), gpu.timed) == ("xla", [])
+    assert "differs from the reference" in capsys.readouterr().err
+    gpu.choice(requested=seven)
+    assert gpu.timed, "after a failure, the winners are forgotten"
+
+
+def test_a_path_that_is_asked_for_is_checked_but_not_timed(gpu, monkeypatch):
+    given = Layout(1, 4, "cudnn")
+    assert (gpu.choice(requested=given), gpu.timed) == ("cudnn", [])
+    replace_convolution(monkeypatch, "cudnn", with_filter_gradient(wrong_in_row(-1)))
+    with pytest.raises(RunError, match=r"training.conv is 'cudnn', but its gradient .* differs"):
+        gpu.choice(requested=given)
+
+
+@pytest.mark.parametrize("quickest", ["xla", "patches"])
+def test_on_a_tpu_the_quickest_path_wins_and_is_remembered(tpu, quickest):
+    tpu.quickest = quickest
+    assert tpu.choice() == quickest
+    assert (tpu.timed, tpu.compiled) == (["xla", "patches"], ["xla", "patches"])
+    assert tpu.choice() == quickest
+    assert (tpu.timed, tpu.compiled) == ([], [quickest])
+
+
+def test_a_rival_that_does_not_fit_is_not_run(tpu, monkeypatch):
     estimate = memory.estimate
 
     def hungry(updater):
         found = estimate(updater)
-        return found if found.layout.conv == "cudnn" else dataclasses.replace(found, working=1e18)
+        return found if found.layout.conv == "xla" else dataclasses.replace(found, working=1e18)
 
     monkeypatch.setattr(memory, "estimate", hungry)
-    assert (gpu.choice(), gpu.timed) == ("cudnn", [])
+    assert (tpu.choice(), tpu.timed) == ("xla", [])
 
 
-@pytest.mark.parametrize(("failing", "other"), [("cudnn", "patches"), ("patches", "cudnn")])
-def test_a_path_that_fails_is_skipped_and_tried_again_next_time(
-    gpu, failing, other, monkeypatch, capsys
-):
-    gpu.quickest = failing
-    with monkeypatch.context() as patch:
-        replace_convolution(patch, failing, refused)
-        assert gpu.choice() == other
-    assert f"Skipping the {failing} path, which failed on this device: INTERNAL: no " in (
-        capsys.readouterr().err
-    )
-    assert gpu.choice() == failing
-
-
-def test_a_remembered_path_that_now_fails_is_skipped(gpu, monkeypatch):
-    assert gpu.choice() == "cudnn"
-    replace_convolution(monkeypatch, "cudnn", refused)
-    assert gpu.choice() == "patches"
-
-
-@pytest.mark.parametrize(
-    "fault",
-    [lambda dw: dw[::-1], lambda dw: dw * jnp.nan, from_the_next_record],
-    ids=["mirrored", "not a number", "another record's"],
-)
-def test_a_winner_with_wrong_gradients_is_dropped(gpu, fault, monkeypatch, capsys):
-    replace_convolution(monkeypatch, "cudnn", with_filter_gradient(fault))
-    assert gpu.choice() == "patches"
-    assert "differs from the reference" in capsys.readouterr().err
-
-
-def test_if_every_path_fails_the_reference_itself_trains(gpu, monkeypatch):
-    replace_convolution(monkeypatch, "cudnn", refused)
-    replace_convolution(monkeypatch, "patches", with_filter_gradient(jnp.zeros_like))
-    assert gpu.choice() == "xla"
+@pytest.mark.parametrize("fault", [refused, with_filter_gradient(jnp.zeros_like)])
+def test_a_remembered_path_that_now_fails_is_skipped(tpu, fault, monkeypatch):
+    tpu.quickest = "patches"
+    assert tpu.choice() == "patches"
+    replace_convolution(monkeypatch, "patches", fault)
+    assert tpu.choice() == "xla"
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
