@@ -10,7 +10,7 @@ from jax_privacy import files
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.runs.assembly import estimates
-from jax_privacy.runtime import cards
+from jax_privacy.runtime import cards, traffic
 from jax_privacy.training.layout import memory
 
 Report = tuple[dict[str, Any], dict[str, str]]
@@ -28,19 +28,22 @@ def make(config: ConfigDict, plan: Plan, card_name: str | None, hlo_file: str | 
         files.write_atomically(target, found.hlo)
     figures, rows = _layout_and_memory(found.needed)
     count, megabytes = found.needed.layout.devices, found.bytes_per_view / 1e6
+    gigaflops = found.operations_per_view / 1e9
+    scratch = memory.gigabytes(traffic.uncounted_scratch(found.hlo))
     figures |= {
         "card": card.title,
         "devices": count,
         "usable_memory_gb": found.room / memory.GB,
         "megabytes_per_view": megabytes,
+        "gigaflops_per_view": gigaflops,
         "floor_seconds": found.floor_seconds,
     }
     return figures, {
         "card": f"{count} × {card.title}, with {memory.gigabytes(found.room)} usable on each",
         **rows,
-        "": "cuDNN's scratch memory comes on top, and is known only on the card",
+        "": f"of which {scratch} is an estimate of cuDNN's scratch memory",
         "time floor": f"{_rounded_down(found.floor_seconds)}: a floor, not a forecast. It is the "
-        f"time to move {megabytes:.3g} MB a view at the card's peak rate",
+        f"time for {megabytes:.3g} MB and {gigaflops:.3g} GFLOP a view, at the card's peak rates",
     }
 
 

@@ -7,6 +7,7 @@ import jax
 from jax.experimental import topologies
 
 from jax_privacy.errors import UserError
+from jax_privacy.runtime.traffic import Kernel
 
 _KB, _MB = 2**10, 2**20
 # XLA's numbers for the element types.
@@ -28,6 +29,14 @@ class Card:
     shared_memory_bytes: int
     # The float16 multiply-adds that each of its four tensor cores does in a clock.
     tensor_rate: int
+
+    def least_seconds(self, kernel: Kernel) -> float:
+        """The longer of moving its bytes and doing its arithmetic, each at the card's peak rate."""
+        per_clock = 4 * self.tensor_rate
+        if kernel.bits > 16:  # TF32 runs at half the rate, and came with Ampere.
+            per_clock = per_clock // 2 if self.capability >= (8, 0) else self.float_units
+        per_second = per_clock * self.multiprocessors * self.gigahertz * 1e9
+        return max(kernel.bytes_moved / self.bytes_per_second, kernel.multiplications / per_second)
 
     def stand_ins(self, count: int) -> list[Any]:
         """Devices that can be compiled for, but hold no arrays and run nothing."""

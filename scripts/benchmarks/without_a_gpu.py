@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import stretch
 
+from jax_privacy.models.kernels.filter_gradients import WIDEST_GROUP
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs.assembly import estimates
 from jax_privacy.runs.assembly.setup import Setup
@@ -19,7 +20,7 @@ from jax_privacy.training.trainer import Trainer
 from jax_privacy.training.updater import Updater
 
 RECORDS_PER_STEP = 128
-MOST_MEGABYTES_PER_VIEW = {"bfloat16": 24, "float32": 44}
+MOST_MEGABYTES_PER_VIEW = {"bfloat16": 22, "float32": 44}
 WIDEST_FILTER = 3
 LEAST_VIEWS_PER_SECOND = 100_000
 
@@ -42,7 +43,8 @@ class IdleUpdater(Updater):
 
 
 def traffic_is_low(config, paths):
-    print("| Path | Precision | MB for each view | Widest window | Memory |\n|---|---|---|---|---|")
+    print("| Path | Precision | MB a view | Widest window | Widest group | Memory | Floor |")
+    print("|---" * 7 + "|")
     plan, met = Setup(config).solve(), True
     config.training.per_device_batch_size = RECORDS_PER_STEP
     for path in paths:
@@ -50,9 +52,14 @@ def traffic_is_low(config, paths):
             config.training.conv, config.training.precision = path, precision
             found = estimates.on_card(config, plan, cards.CARDS["h100"])
             megabytes, window = found.bytes_per_view / 1e6, traffic.widest_window(found.hlo)
-            needed = f"{found.needed.total / 2**30:.1f} GB"
-            print(f"| {path} | {precision} | {megabytes:.1f} | {window} | {needed} |", flush=True)
-            met &= path != "cudnn" or (megabytes <= most and window <= WIDEST_FILTER)
+            group, needed = traffic.widest_group(found.hlo), found.needed.total / 2**30
+            print(
+                f"| {path} | {precision} | {megabytes:.1f} | {window} | {group or ''} | "
+                f"{needed:.1f} GB | {found.floor_seconds / 60:.1f} min |",
+                flush=True,
+            )
+            is_low = megabytes <= most and window <= WIDEST_FILTER and group <= WIDEST_GROUP
+            met &= path != "cudnn" or is_low
     return met
 
 

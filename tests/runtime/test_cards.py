@@ -44,8 +44,18 @@ def test_every_network_is_compiled_for_a_card():
     assert NETWORKS.keys() == registry.NETWORKS.keys()
 
 
+def with_the_compiler(*words):
+    """Python's output, in a process of its own, since JAX looks for plugins only when it starts."""
+    paths = [helpers.ROOT] if IS_IN_ENVIRONMENT else [helpers.ROOT, COMPILER]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
+    del environment["JAX_PLATFORMS"]
+    done = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout
+
+
 def planned(folder, card, changes):
-    """In a process of its own, since JAX looks for plugins only when it starts."""
     settings = {
         **helpers.save_npz(folder / "data.npz", size=32),
         "data.image_size": 32,
@@ -57,18 +67,8 @@ def planned(folder, card, changes):
     if callable(settings.get("model.weights")):
         settings["model.weights"] = settings["model.weights"](folder / "backbone")
     words = ["plan", "--memory", f"--card={card}", f"--hlo={folder / 'step.hlo'}", "--json"]
-    paths = [helpers.ROOT] if IS_IN_ENVIRONMENT else [helpers.ROOT, COMPILER]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
-    del environment["JAX_PLATFORMS"]
-    done = subprocess.run(
-        [sys.executable, "-m", "jax_privacy", *words, *helpers.tiny_flags(settings)],
-        env=environment,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stderr
-    assert "Traceback" not in done.stderr
-    return json.loads(done.stdout), (folder / "step.hlo").read_text()
+    found = with_the_compiler("-m", "jax_privacy", *words, *helpers.tiny_flags(settings))
+    return json.loads(found), (folder / "step.hlo").read_text()
 
 
 @pytest.mark.slow
@@ -102,8 +102,20 @@ def test_two_cards_with_remat_and_chunks(tmp_path):
     assert "num_partitions=2" in hlo
     assert "all-reduce" not in hlo, "the cards meet only once in an update"
     steps = 4 * 32 / (2 * 4)
-    seconds = steps * traffic.bytes_moved(hlo) / cards.CARDS["h100"].bytes_per_second
+    card = cards.CARDS["h100"]
+    seconds = steps * sum(map(card.least_seconds, traffic.kernels(hlo)))
     assert found["floor_seconds"] == pytest.approx(seconds)
+    assert seconds >= steps * traffic.bytes_moved(hlo) / card.bytes_per_second * (1 - 1e-9)
+
+
+@pytest.mark.slow
+@needs_compiler
+@pytest.mark.parametrize(("depth", "width"), [(16, 4), (40, 4), (28, 10)])
+def test_no_group_is_too_wide_for_hoppers_engines(depth, width, tmp_path):
+    changes = {"model.depth": depth, "model.width": width, "training.precision": "bfloat16"}
+    found, hlo = planned(tmp_path, "h100", {**WRN, **changes})
+    assert (traffic.widest_group(hlo), traffic.widest_window(hlo)) == (128, 3)
+    assert found["memory_gb"] * 2**30 > traffic.uncounted_scratch(hlo) > 0
 
 
 @pytest.mark.slow
@@ -136,3 +148,25 @@ def test_mistakes_are_named(command, flags, message):
     outcome = command("plan", *helpers.tiny_flags(), "--memory", *flags)
     assert outcome.status == 2
     assert message in outcome.err
+
+
+COMPILING_THE_TIMINGS = """
+import jax
+from jax_privacy.models.kernels import CUDNN, filter_gradients
+from jax_privacy.runtime import cards, devices, traffic
+from jax_privacy.training.layout import layer_timing
+geometry = filter_gradients.Geometry((16, 8, 8, 256), (3, 3, 256, 256), 1, ((1, 1), (1, 1)))
+with devices.replaced_by(cards.CARDS["h100"].stand_ins(1)):
+    for method in filter_gradients.METHODS:
+        hlo = layer_timing.compiled(layer_timing.Layer(geometry, 4, "bfloat16"), method).as_text()
+        work = sum(x.multiplications for x in traffic.kernels(hlo))
+        print(method, traffic.widest_group(hlo), work)
+"""
+
+
+@pytest.mark.slow
+@needs_compiler
+def test_each_method_is_timed_as_the_library_call_that_it_stands_for():
+    lines = with_the_compiler("-c", COMPILING_THE_TIMINGS).splitlines()
+    work = 4 * 16 * 8 * 8 * 9 * 256 * 256
+    assert lines == [f"grouped 256 {work}", f"tiled 128 {work}", f"product 0 {work}"]

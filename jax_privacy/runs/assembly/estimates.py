@@ -20,12 +20,13 @@ COMPILING = "Now compiling, this takes a while the first time."
 
 @dataclasses.dataclass(frozen=True)
 class OnCard:
-    """`floor_seconds` is the time that the run's memory traffic alone takes, at the card's peak."""
+    """`floor_seconds` is the time that the run's kernels would take at the card's peak rates."""
 
     needed: memory.Estimate
     room: float
     hlo: str
     bytes_per_view: float
+    operations_per_view: float
     floor_seconds: float
 
 
@@ -48,10 +49,16 @@ def on_card(config: ConfigDict, plan: Plan, card: Card) -> OnCard:
         requested = path_timing.with_likeliest_path(from_config.requested_layout(config))
         updater, needed = size_search.search(recipe, requested, room)
     hlo, size = updater.step.as_text(), updater.layout.per_device_batch_size
-    moved = traffic.bytes_moved(hlo)
+    kernels, views = traffic.kernels(hlo), size * recipe.views_per_record
     steps = plan.examples / (size * len(stand_ins))
-    seconds = steps * moved / card.bytes_per_second
-    return OnCard(needed, room, hlo, moved / (size * recipe.views_per_record), seconds)
+    return OnCard(
+        needed,
+        room,
+        hlo,
+        sum(each.bytes_moved for each in kernels) / views,
+        2 * sum(each.multiplications for each in kernels) / views,
+        steps * sum(map(card.least_seconds, kernels)),
+    )
 
 
 def _recipe(config: ConfigDict, plan: Plan) -> Recipe:

@@ -17,7 +17,7 @@ import psutil
 
 from jax_privacy.data.records import Batch
 from jax_privacy.models.model import Weights
-from jax_privacy.runtime import devices
+from jax_privacy.runtime import devices, traffic
 from jax_privacy.runtime.gpu_pool import GB
 from jax_privacy.training.layout.layout import Layout
 from jax_privacy.training.noise_supply import bytes_kept
@@ -78,6 +78,8 @@ def estimate(updater: Updater) -> Estimate:
     recipe, layout = updater.recipe, updater.layout
     try:
         temporary = updater.step.memory_analysis().temp_size_in_bytes
+        if devices.platform() == "gpu":
+            temporary += traffic.uncounted_scratch(updater.step.as_text())
     except Exception as error:  # Tuning a kernel can itself run out of memory.
         if not is_out_of_memory(error):
             raise
