@@ -73,6 +73,13 @@ class DataSettings:
             arrays=arrays,
         )
 
+    def changed(self, settings: Mapping[str, str]) -> "DataSettings":
+        """With these settings of text, by their names in a config."""
+        fields: dict[str, Any] = {name.removeprefix("data."): x for name, x in settings.items()}
+        if "label_column" in fields:
+            fields["label_columns"] = (fields.pop("label_column"),)
+        return dataclasses.replace(self, **fields)
+
     def geometry(self, own_channels: int) -> Geometry:
         return Geometry(self.size, self.channels or own_channels, self.fit, self.window)
 

@@ -4,6 +4,8 @@ import io
 import json
 
 import numpy as np
+import pyarrow
+import pyarrow.parquet
 from PIL import Image
 
 
@@ -34,3 +36,20 @@ def write_tfds(root, name, parts, file_format, classes=10):
     info = {"name": name, "version": "3.0.2", "fileFormat": file_format, "splits": splits}
     (folder / "dataset_info.json").write_text(json.dumps(info))
     return folder
+
+
+def encoded(pixels):
+    Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
+    return content.getvalue()
+
+
+def write_hugging_face(path, images, labels, names=None, columns=("image", "label")):
+    """A Parquet file as the datasets library writes one."""
+    cells = [{"bytes": encoded(each), "path": "image.png"} for each in images]
+    table = pyarrow.table(dict(zip(columns, (cells, labels), strict=True)))
+    if names:
+        kinds = {"_type": "Image"}, {"names": names, "_type": "ClassLabel"}
+        stated = {"info": {"features": dict(zip(columns, kinds, strict=True))}}
+        table = table.replace_schema_metadata({"huggingface": json.dumps(stated)})
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pyarrow.parquet.write_table(table, path, row_group_size=7)

@@ -11,15 +11,19 @@ _ALWAYS_ALLOWED = 1 << 29
 _LARGEST_RATIO = 100
 
 
-def require_modest(path: Path, unpacked: int) -> None:
-    """Checked before unpacking, since a small file can hold gigabytes of zeros."""
+def require_modest(path: Path, unpacked: int, held: int | None = None) -> None:
+    """Checked before unpacking, since a small file can hold gigabytes of zeros.
+
+    `held` is how many of those bytes will be in memory at once, if not all.
+    """
     size = f"{path} unpacks to {unpacked / 2**30:,.1f} GiB"
     if unpacked > max(_ALWAYS_ALLOWED, _LARGEST_RATIO * path.stat().st_size):
         raise UserError(
             f"{size}. Past {_ALWAYS_ALLOWED >> 20} MiB, the limit is {_LARGEST_RATIO} times the "
             "file's size. If it is sound, save it without compression."
         )
-    if unpacked > max(_ALWAYS_ALLOWED, psutil.virtual_memory().available):
+    held = unpacked if held is None else held
+    if held > max(_ALWAYS_ALLOWED, psutil.virtual_memory().available):
         raise UserError(
             f"{size}, which is more than the memory that is free. Images in files of their own "
             "are read as they are needed."

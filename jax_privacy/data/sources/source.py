@@ -51,6 +51,8 @@ class Source:
     is_benchmark: bool = False
     # It has a benchmark's name and sizes, which is no proof.
     resembles_benchmark: bool = False
+    # Its content was compared with that benchmark's, and is other.
+    differs_from_benchmark: bool = False
     # It came with no splits, so the test part was made by data.holdout.
     is_held_out: bool = False
 
@@ -91,6 +93,12 @@ def named_classes(found: Iterable[str], declared: Sequence[str]) -> tuple[str, .
         return not is_number, int(name) if is_number else 0, name
 
     return tuple(declared) or tuple(sorted(set(found), key=order))
+
+
+def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
+    """If two classes share a name, as ImageNet's cranes do, each name gets its number."""
+    is_shared = len(set(names)) < len(names)
+    return tuple(f"{number} {x}" if is_shared else x for number, x in enumerate(names))
 
 
 def numbered_classes(

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jax_privacy import files
+from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import arrays, npz
-from jax_privacy.data.sources.benchmarks import download, formats, official
+from jax_privacy.data.sources import any_layout, arrays, npz
+from jax_privacy.data.sources.benchmarks import download, formats, official, other_layouts
 from jax_privacy.data.sources.benchmarks.download import RemoteFile
 from jax_privacy.data.sources.source import Part, Reader, Source, numbered_classes
 from jax_privacy.data.sources.tfds import reader as tfds
@@ -45,6 +46,7 @@ _IDX_NAMES = ("train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz",
 @dataclasses.dataclass(frozen=True)
 class Benchmark:
     sizes: dict[str, int]
+    shape: tuple[int, int, int]
     classes: tuple[str, ...]
     statistics: tuple[tuple[float, ...], tuple[float, ...]]
     read: Callable[[list[Path]], dict[str, Part]]
@@ -105,12 +107,14 @@ def _remote(names: tuple[str, ...], *hashes: str) -> tuple[RemoteFile, ...]:
 BENCHMARKS = {
     "sample": Benchmark(
         {"train": 6_000, "test": 1_000},
+        (28, 28, 1),
         _CLOTHES,
         _FASHION_STATISTICS,
         lambda _: npz.read_parts(SAMPLE_FILE),
     ),
     "mnist": Benchmark(
         {"train": 60_000, "test": 10_000},
+        (28, 28, 1),
         _DIGITS,
         ((0.1307,), (0.3081,)),
         _read_idx,
@@ -126,6 +130,7 @@ BENCHMARKS = {
     ),
     "fashion_mnist": Benchmark(
         {"train": 60_000, "test": 10_000},
+        (28, 28, 1),
         _CLOTHES,
         _FASHION_STATISTICS,
         _read_idx,
@@ -141,6 +146,7 @@ BENCHMARKS = {
     ),
     "cifar10": Benchmark(
         {"train": 50_000, "test": 10_000},
+        (32, 32, 3),
         _CIFAR10,
         _CIFAR_STATISTICS,
         functools.partial(
@@ -159,6 +165,7 @@ BENCHMARKS = {
     ),
     "cifar100": Benchmark(
         {"train": 50_000, "test": 10_000},
+        (32, 32, 3),
         _CIFAR100,
         _CIFAR_STATISTICS,
         functools.partial(_read_cifar, train=["train"], test="test", label_bytes=2),
@@ -172,6 +179,7 @@ BENCHMARKS = {
     ),
     "svhn": Benchmark(
         {"train": 73_257, "test": 26_032},
+        (32, 32, 3),
         _DIGITS,
         _CIFAR_STATISTICS,
         _read_svhn,
@@ -200,35 +208,72 @@ def read(settings: DataSettings) -> Source:
             "package. Set data.name to folder, csv or npz to read your own images."
         )
     cache = files.cache_folder() / "data" / settings.name
-    place = settings.existing_path(expected) if settings.path else cache
-    paths = _find(benchmark, place)
+    place = other_layouts.innermost(settings.existing_path(expected)) if settings.path else cache
+    paths = None if any_layout.is_table_or_npz(place) else _find(benchmark, place)
     if paths is None and (prepared := tfds.find(benchmark.tfds_name, settings.path)):
-        parts = tfds.read_prepared(prepared, settings).parts
-    elif paths is None and settings.path:
-        raise UserError(
-            f"data.path is {settings.path!r}, but it must be {expected} (from "
-            f"{benchmark.address}), or a prepared TFDS folder. Leave it empty to download."
-        )
-    else:
-        paths = _download(benchmark, cache) if paths is None else paths
-        parts = _parse(benchmark, paths, cache)
-    classes = numbered_classes(parts, settings.classes, benchmark.classes, settings.name)
-    has_its_sizes = all(
-        name in parts and len(parts[name].labels) == size for name, size in benchmark.sizes.items()
-    )
-    # Hashing takes a moment, and is not needed once data.public has settled the matter.
-    is_official = (
-        has_its_sizes
-        and settings.public is None
-        and official.recognises(settings.name, parts, paths, benchmark.files)
-    )
+        return _source(tfds.read_prepared(prepared, settings).parts, settings)
+    if paths is None and settings.path:
+        return _in_another_layout(place, settings, expected)
+    paths = _download(benchmark, cache) if paths is None else paths
+    parts = _parse(benchmark, paths, cache)
+    return _source(parts, settings, official.has_official_files(paths, benchmark.files))
+
+
+def _source(parts: dict[str, Part], settings: DataSettings, is_official: bool = False) -> Source:
+    """For parts whose labels are the benchmark's class numbers."""
+    name, benchmark = settings.name, BENCHMARKS[settings.name]
+    classes = numbered_classes(parts, settings.classes, benchmark.classes, name)
+    is_comparable = _has_its_sizes(parts, benchmark) and name in official.CONTENT_HASHES
+    if is_comparable and not is_official:
+        held = {k: official.decoded(x, benchmark.shape, f"{name} {k}") for k, x in parts.items()}
+        if len(in_memory := {k: x for k, x in held.items() if x}) == len(parts):
+            is_official = official.has_official_content(name, in_memory)
+            parts = in_memory if is_official else parts
     return Source(
         parts,
         classes,
         has_fixed_classes=True,
         is_benchmark=is_official,
-        resembles_benchmark=has_its_sizes,
+        resembles_benchmark=_has_its_sizes(parts, benchmark),
+        differs_from_benchmark=is_comparable and not is_official,
     )
+
+
+def _has_its_sizes(parts: dict[str, Part], benchmark: Benchmark) -> bool:
+    """A copy may lack the test split, as a competition's does."""
+    sizes = {name: len(part.labels) for name, part in parts.items()}
+    return "train" in sizes and sizes.items() <= benchmark.sizes.items()
+
+
+def _in_another_layout(place: Path, settings: DataSettings, expected: str) -> Source:
+    """The benchmark, if any reading of `place` proves to be it; or else someone's own images."""
+    benchmark, unproven = BENCHMARKS[settings.name], None
+    for parts in other_layouts.guesses(place, settings, benchmark.classes):
+        if (guessed := _source(parts, settings)).is_benchmark:
+            return guessed
+        unproven = unproven or (guessed if guessed.resembles_benchmark else None)
+    found = any_layout.read(
+        place, dataclasses.replace(settings, holdout=0.0) if unproven else settings
+    )
+    if found is None:
+        raise UserError(
+            f"data.path is {settings.path!r}, but it must be {expected} (from "
+            f"{benchmark.address}), a prepared TFDS folder, class folders, a table, Parquet files "
+            "or an npz. Leave it empty to download."
+        )
+    return dataclasses.replace(
+        found,
+        parts={name: _with_channels(x, benchmark.shape[2]) for name, x in found.parts.items()},
+        resembles_benchmark=bool(unproven),
+        differs_from_benchmark=bool(unproven and unproven.differs_from_benchmark),
+    )
+
+
+def _with_channels(part: Part, channels: int) -> Part:
+    """Files are otherwise read in colour, and a grey benchmark's configs expect grey."""
+    if not isinstance(part.images, EncodedImages):
+        return part
+    return dataclasses.replace(part, images=dataclasses.replace(part.images, channels=channels))
 
 
 def _find(benchmark: Benchmark, place: Path) -> list[Path] | None:

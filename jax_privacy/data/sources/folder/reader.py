@@ -21,19 +21,19 @@ from jax_privacy.data.sources.source import (
     part_by_hash,
     stable_fraction,
 )
+from jax_privacy.data.sources.table.collection import EXTENSIONS as TABLES
 from jax_privacy.errors import UserError, listing
 
 _LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir",
            "$recycle.bin", "system volume information", "lost+found", "dicomdir"}  # fmt: skip
-_TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet")
-_NOTES = (*_TABLES, ".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".pdf")
+_NOTES = (*TABLES, ".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".pdf")
 _LAYOUT = "a folder that holds train/<class>/* and test/<class>/*, or just <class>/*"
 
 
 def read(settings: DataSettings) -> Source:
     root = settings.existing_path(_LAYOUT)
     if not root.is_dir():
-        kinds = {".npz": "npz", **dict.fromkeys(_TABLES, "csv")}
+        kinds = {".npz": "npz", **dict.fromkeys(TABLES, "csv")}
         kind = kinds.get(root.suffix.casefold())
         fix = f"Set data.name={kind} to read it" if kind else f"Set it to {_LAYOUT}"
         raise UserError(f"data.path is {settings.path!r}, a file. {fix}.")

@@ -11,7 +11,7 @@ from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import names
 from jax_privacy.data.sources.source import UNCERTAIN, named_classes
 from jax_privacy.data.sources.table import oversights
-from jax_privacy.data.sources.table.sheet import Table
+from jax_privacy.data.sources.table.sheet import Table, column_key
 
 _ANSWERS = {
     **dict.fromkeys(("1", "true", "yes", "y"), 1),
@@ -32,20 +32,23 @@ class Labels:
     doubts: tuple[str, ...] = ()
 
 
-def read(table: Table, settings: DataSettings) -> Labels:
+def read(tables: list[Table], settings: DataSettings) -> Labels:
+    rows = [cells for table in tables for _, cells in table.rows]
     if len(settings.label_columns) > 1:
-        return _in_columns(table, settings.label_columns)
+        return _in_columns(rows, settings.label_columns)
     (column,), separator = settings.label_columns, settings.label_separator
+    listed = {column_key(name): x for name, x in tables[0].sheet.classes.items()}
+    declared = settings.classes or listed.get(column_key(column), ())
 
     def written_in(cells: dict[str, str]) -> list[str]:
         parts = cells[column].split(separator) if separator else [cells[column]]
-        if separator and (listed := names.LIST.fullmatch(cells[column])):
-            parts = [part.strip().strip("'\"") for part in listed[1].split(separator)]
+        if separator and (inner := names.LIST.fullmatch(cells[column])):
+            parts = [part.strip().strip("'\"") for part in inner[1].split(separator)]
         return [part.strip() for part in parts if part.strip()]
 
-    written = [label for _, cells in table.rows for label in written_in(cells)]
-    spelling = names.one_spelling(written, settings.classes)
-    classes = named_classes(spelling.values(), settings.classes)
+    written = [label for cells in rows for label in written_in(cells)]
+    spelling = names.one_spelling(written, declared)
+    classes = named_classes(spelling.values(), declared)
     numbers = {name: number for number, name in enumerate(classes)}
 
     def of(cells: dict[str, str]) -> int | np.ndarray:
@@ -61,10 +64,10 @@ def read(table: Table, settings: DataSettings) -> Labels:
         return numbers[own[0]]
 
     names.warn_of_case_twins(classes)
-    if settings.classes:
+    if declared:
         return Labels(classes, of)
     oversights.warn_of_misspellings(spelling[label] for label in written)
-    doubts = _doubts_about_encoding(classes, table.sheet.guessed_encoding)
+    doubts = _doubts_about_encoding(classes, max(x.sheet.guessed_encoding for x in tables))
     if separator and {*classes} <= {"0", "1", "-1", "0.0", "1.0", "False", "True"}:
         doubts.append(
             f"The cells of {column} look like rows of 0 and 1, but would be read as the names of "
@@ -73,7 +76,7 @@ def read(table: Table, settings: DataSettings) -> Labels:
     return Labels(classes, of, (*doubts, *names.doubts_about_labels(classes)))
 
 
-def _in_columns(table: Table, columns: tuple[str, ...]) -> Labels:
+def _in_columns(rows: list[dict[str, str]], columns: tuple[str, ...]) -> Labels:
     def of(cells: dict[str, str]) -> np.ndarray:
         answers = [
             _ANSWERS.get(re.sub(r"(?<=\d)([.,]0+)?([eE]\+?0+)?$", "", cells[x]).casefold())
@@ -84,7 +87,7 @@ def _in_columns(table: Table, columns: tuple[str, ...]) -> Labels:
             raise BadLabel(f"has {cells[column]!r} for {column}, not 1, 0, -1 or a blank")
         return np.array(answers, np.int8)
 
-    blank = [column for column in columns if not any(cells[column] for _, cells in table.rows)]
+    blank = [column for column in columns if not any(cells[column] for cells in rows)]
     doubts = [
         f"The column {column} is all blank. If it holds formulas, open and save the workbook, so "
         "that their values are stored. If no image has that label, put a 0 in it."

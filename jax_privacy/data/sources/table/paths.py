@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jax_privacy.data.images.decoding import EXTENSIONS
-from jax_privacy.data.sources.table.sheet import flag
+from jax_privacy.data.sources.source import PART_NAMES
+from jax_privacy.data.sources.table.sheet import MendableError, flag
 from jax_privacy.errors import UserError, listing
 
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
@@ -21,11 +22,12 @@ _FILES_SEARCHED_FOR_A_HINT = 200_000
 class Locator:
     """Paths are relative to `root` unless they are absolute. An id may lack its extension.
 
-    Under a data.image_folder, a bare name is also looked for in the folders below.
+    Under a data.image_folder, a bare name is also looked for in the folders below. The table of
+    one `split` may also name the files of a folder beside it that is called after that split.
     """
 
-    def __init__(self, table: Path, image_folder: str) -> None:
-        self._table, self._searches_below = table, bool(image_folder)
+    def __init__(self, table: Path, image_folder: str, split: str = "") -> None:
+        self._table, self._searches_below, self._split = table, bool(image_folder), split
         self.root = str(table.parent)
         if image_folder:
             given = Path(image_folder).expanduser()
@@ -40,10 +42,16 @@ class Locator:
 
     def candidates(self, written: list[str]) -> list[list[str]]:
         """For each, the files that it could mean. One that is nowhere is kept as it is."""
-        found = [self._files_for(path) for path in _as_spelled_here(self.root, written)]
-        if not any(os.path.isfile(os.path.join(self.root, each[0])) for each in found):
-            raise self._none_exists([each[0] for each in found])
-        return found
+        roots = [self.root] + [
+            os.path.join(self.root, name) for name, x in PART_NAMES.items() if x == self._split
+        ]
+        for root in filter(os.path.isdir, roots):
+            self.root, self._listings = root, {}
+            found = [self._files_for(path) for path in _as_spelled_here(self.root, written)]
+            if any(os.path.isfile(os.path.join(self.root, each[0])) for each in found):
+                return found
+        self.root = roots[0]
+        raise self._none_exists(_as_spelled_here(self.root, written))
 
     def _files_for(self, path: str) -> list[str]:
         if os.path.isfile(os.path.join(self.root, path)):
@@ -75,15 +83,16 @@ class Locator:
         matches = [
             (path, x) for path in paths[:1000] for x in nearby.get(os.path.basename(path), [])
         ]
-        fix = "Check data.path_column, or give their folder as data.image_folder."
+        advice, fix = "Check data.path_column, or give their folder as data.image_folder.", {}
         if matches and not self._searches_below:
             homes = ["/".join(x.split("/")[: -1 - path.count("/")]) for path, x in matches]
-            home = os.path.commonpath(homes) or "."
-            fix = f"Files with their names are below it; try {flag('data.image_folder', home)}."
-        return UserError(
+            fix["data.image_folder"] = home = os.path.commonpath(homes) or "."
+            advice = f"Files with their names are below it; try {flag('data.image_folder', home)}."
+        return MendableError(
             f"None of the files in {self._table} exists. Paths must be absolute, or relative to "
-            f"its folder. {fix} Looked for:"
-            + listing([os.path.join(self.root, path) for path in paths], most=3)
+            f"its folder. {advice} Looked for:"
+            + listing([os.path.join(self.root, path) for path in paths], most=3),
+            fix,
         )
 
 

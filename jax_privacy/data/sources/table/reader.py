@@ -1,76 +1,147 @@
-"""Images listed in a table, with a path, labels, and optionally a split and a group."""
+"""Images that a table lists or holds, with labels, and optionally a split and a group."""
 
+import dataclasses
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from jax_privacy import console
+from jax_privacy.data.images.decoding import read_file
 from jax_privacy.data.images.indexed import EncodedImages
+from jax_privacy.data.images.picture import UnreadableImage
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays, names
 from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source, part_by_hash
-from jax_privacy.data.sources.table import csv_file, labels, oversights, parquet, sheet, workbook
+from jax_privacy.data.sources.table import (
+    collection,
+    csv_file,
+    labels,
+    oversights,
+    parquet,
+    sheet,
+    workbook,
+)
+from jax_privacy.data.sources.table.embedded import Embedded
 from jax_privacy.data.sources.table.paths import Locator
 from jax_privacy.errors import UserError, listing
 
 
-class _Example(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _File:
+    path: Path
+    table: sheet.Table
+    # The split that its name gives to the rows that name none; or ''.
+    split: str
+    image_column: str
+
+    @property
+    def embedded(self) -> Embedded | None:
+        held = {sheet.column_key(name): x for name, x in self.table.sheet.images.items()}
+        return held.get(sheet.column_key(self.image_column))
+
+
+class _Stored(NamedTuple):
+    """An image in a file of its own."""
+
+    root: str
     path: str
+
+    @property
+    def name(self) -> str:
+        return os.path.join(self.root, self.path)
+
+    def content(self) -> bytes:
+        return read_file(self.name)
+
+    def key(self) -> str:
+        """What it is held out by."""
+        return self.path
+
+
+class _Held(NamedTuple):
+    """An image inside its table."""
+
+    column: Embedded
+    line: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.column.path}, row {self.line}"
+
+    def content(self) -> bytes:
+        return self.column.content(self.line - 1)
+
+    def key(self) -> bytes:
+        """What it is held out by. That is not its line, which other rows would move."""
+        try:
+            return self.content()
+        except UnreadableImage:  # That is reported when it is read.
+            return b""
+
+
+class _Row(NamedTuple):
+    file: _File
+    line: int
+    cells: dict[str, str]
+    image: _Stored | _Held
+    # Two files that its cell could mean, if it is ambiguous.
+    rivals: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"{self.file.path}, {self.file.table.sheet.unit} {self.line}"
+
+
+class _Example(NamedTuple):
+    row: _Row
     label: int | np.ndarray
     group: str
-    cells: dict[str, str]
 
 
 def read(settings: DataSettings) -> Source:
-    file = settings.existing_path("a table with a path and a label for each image")
-    table, group = _open(file, settings), settings.group_column
-    locator = Locator(file, settings.image_folder)
-    candidates = locator.candidates([cells[settings.path_column] for _, cells in table.rows])
-    labelling = labels.read(table, settings)
-    ids = names.one_spelling(cells[group] for _, cells in table.rows) if group else {}
-    has_splits = settings.split_column in table.rows[0][1]
+    files, group = _files(settings), settings.group_column
+    rows = [row for file in files for row in _rows(file, settings)]
+    labelling = labels.read([file.table for file in files], settings)
+    ids = names.one_spelling(row.cells[group] for row in rows) if group else {}
+    named = {"column" if settings.split_column in row.cells else row.file.split for row in rows}
+    has_splits = "" not in named and named != {"train"}
     names.warn_of_twin_ids(ids.values())
     if not (group or settings.public):
-        oversights.warn_of_unused_groups(table.unused, settings.is_only_scored)
+        oversights.warn_of_unused_groups(files[0].table.unused, settings.is_only_scored)
     if not has_splits:
-        oversights.warn_of_unused_splits(table.unused)
+        oversights.warn_of_unused_splits(files[0].table.unused)
 
-    problems, unit = [], table.sheet.unit
-    first_lines: dict[str, int] = {}
+    problems = []
+    firsts: dict[str, _Row] = {}
     members: dict[str, list[_Example]] = defaultdict(list)
-    for (line, cells), (path, *others) in zip(table.rows, candidates, strict=True):
-        written, faults = cells[settings.path_column], _faults(cells, settings)
+    for row in rows:
+        written, faults = row.cells[row.file.image_column], _faults(row, settings)
         try:
-            label = labelling.of(cells)
+            label = labelling.of(row.cells)
         except labels.BadLabel as error:
             faults.append(str(error))
-        if others:
-            faults.append(f"could be {path} or {others[0]}")
-        first = first_lines.setdefault(os.path.realpath(os.path.join(locator.root, path)), line)
-        if written and first != line:
-            faults.append(f"is listed twice, first on {unit} {first}")
-        problems += [f"{file}, {unit} {line}: {written or 'the row'} {each}" for each in faults]
+        if isinstance(row.image, _Stored) and written:
+            first = firsts.setdefault(os.path.realpath(row.image.name), row)
+            if first is not row:
+                where = first.place.removeprefix(f"{row.file.path}, ")
+                faults.append(f"is listed twice, first on {where}")
+        problems += [f"{row.place}: {written or 'the row'} {each}" for each in faults]
         if not faults:
-            owner = ids[cells[group]] if group else ""
+            owner = ids[row.cells[group]] if group else ""
             if has_splits:
-                home = PART_NAMES[cells[settings.split_column].casefold()]
+                home = PART_NAMES[row.cells.get(settings.split_column, row.file.split).casefold()]
             else:
-                home = part_by_hash(owner or path, settings.holdout)
-            members[home].append(_Example(path, label, owner, cells))
+                key = owner or (row.image.key() if settings.holdout else "")
+                home = part_by_hash(key, settings.holdout)
+            members[home].append(_Example(row, label, owner))
     if not members:
-        raise UserError(f"No row of {file} can be used:{listing(problems)}")
+        raise UserError(f"No row of {settings.path} can be used:{listing(problems)}")
 
-    parts = {
-        name: Part(
-            EncodedImages.from_files(locator.root, [each.path for each in examples]),
-            np.array([each.label for each in examples]),
-            np.array([each.group for each in examples], object) if group else None,
-            {x: np.array([each.cells[x] for each in examples], object) for x in settings.report_by},
-        )
-        for name, examples in members.items()
-    }
+    parts = {name: _part(examples, settings) for name, examples in members.items()}
     doubts = [
         f"Some rows have {name!r} for their {group}, which usually means that it is missing. They "
         "would be one group, apart from those people's other images. Give each its real id."
@@ -91,39 +162,81 @@ def read(settings: DataSettings) -> Source:
 READER = Reader(read, has_columns=True)
 
 
-def _open(file: Path, settings: DataSettings) -> sheet.Table:
+def _files(settings: DataSettings) -> list[_File]:
+    place = settings.existing_path("a table with a path and a label for each image")
+    splits = collection.by_split(place) if place.is_dir() else {place: ""}
+    files = [_open(path, split, settings) for path, split in splits.items()]
+    # A competition's test split has no labels. With several for an image, a blank is an answer.
+    if len(settings.label_columns) == 1 and not settings.label_separator:
+        (column,) = settings.label_columns
+        labelled = {x.split for x in files if any(cells[column] for _, cells in x.table.rows)}
+        for split in sorted({x.split for x in files} - labelled - {"", "train"}):
+            console.say(f"The {split} split has no labels, so it is not read.")
+            files = [x for x in files if x.split != split]
+    return files
+
+
+def _open(path: Path, split: str, settings: DataSettings) -> _File:
     """The format is known by the file's content, whatever its name."""
     try:
-        if file.stat().st_size > sheet.MOST_BYTES:
-            raise UserError(f"{file} is larger than the limit of {sheet.MOST_BYTES >> 30} GiB.")
-        with file.open("rb") as opened:
+        with path.open("rb") as opened:
             mark = opened.read(4)
+        if mark != parquet.MARK:
+            sheet.require_small(path, path.stat().st_size)
     except OSError as error:
-        raise UserError(f"Cannot read {file}: {error.strerror}.") from None
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    column = settings.path_column
     if mark in (workbook.XLSX_MARK, workbook.XLS_MARK):
-        sheets = workbook.sheets(file, mark)
+        sheets = workbook.sheets(path, mark)
     elif mark == parquet.MARK:
-        sheets = parquet.sheets(file, settings.label_separator)
+        sheets = parquet.sheets(path, settings.label_separator, settings.private_folder)
+        held, header = list(sheets[0].images), map(sheet.column_key, sheets[0].head[0][1])
+        if len(held) == 1 and column == DataSettings.path_column and column not in header:
+            (column,) = held
     else:
-        sheets = csv_file.sheets(file, settings.encoding)
+        sheets = csv_file.sheets(path, settings.encoding)
     required = {
         **dict.fromkeys(settings.report_by, "data.report_by"),
-        settings.path_column: "data.path_column",
+        column: "data.path_column",
         **dict.fromkeys(settings.label_columns, "data.label_column"),
         settings.group_column: "data.group_column",
         # Under its usual name it may be absent.
         "" if settings.split_column == "split" else settings.split_column: "data.split_column",
     }
     required.pop("", None)
-    return sheet.read(file, sheets, required, ["split"] if settings.split_column == "split" else [])
+    optional = ["split"] if settings.split_column == "split" else []
+    return _File(path, sheet.read(path, sheets, required, optional), split, column)
 
 
-def _faults(cells: dict[str, str], settings: DataSettings) -> list[str]:
-    faults, group = [], settings.group_column
-    if not cells[settings.path_column]:
+def _rows(file: _File, settings: DataSettings) -> Iterator[_Row]:
+    if held := file.embedded:
+        yield from (_Row(file, line, cells, _Held(held, line)) for line, cells in file.table.rows)
+        return
+    locator = Locator(file.path, settings.image_folder, file.split)
+    found = locator.candidates([cells[file.image_column] for _, cells in file.table.rows])
+    for each, paths in zip(file.table.rows, found, strict=True):
+        rivals = " or ".join(paths[:2]) if len(paths) > 1 else ""
+        yield _Row(file, *each, _Stored(locator.root, paths[0]), rivals)
+
+
+def _faults(row: _Row, settings: DataSettings) -> list[str]:
+    faults, group, cells = [], settings.group_column, row.cells
+    if not cells[row.file.image_column]:
         faults.append("has no path")
+    if row.rivals:
+        faults.append(f"could be {row.rivals}")
     if group and not cells[group]:
         faults.append(f"has a blank {group}")
     if (split := cells.get(settings.split_column, "train")).casefold() not in PART_NAMES:
         faults.append(f"has the split {split!r}, not train, val or test")
     return faults
+
+
+def _part(examples: list[_Example], settings: DataSettings) -> Part:
+    rows, images = [each.row for each in examples], [each.row.image for each in examples]
+    return Part(
+        EncodedImages(len(images), lambda at: images[at].name, lambda at: images[at].content()),
+        np.array([each.label for each in examples]),
+        np.array([each.group for each in examples], object) if settings.group_column else None,
+        {x: np.array([row.cells[x] for row in rows], object) for x in settings.report_by},
+    )

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from jax_privacy.data.sources.table.embedded import Embedded
 from jax_privacy.errors import UserError, listing
 
 MOST_BYTES = 1 << 30
@@ -40,6 +41,17 @@ class Sheet:
     advice: str = "Name every column"
     # Set where the file is not Unicode, and the user named no encoding.
     guessed_encoding: str = ""
+    # The columns that hold whole images, and the classes that the file lists for a column.
+    images: Mapping[str, Embedded] = dataclasses.field(default_factory=dict)
+    classes: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+
+
+class MendableError(UserError):
+    """Its message suggests the settings in `fix`."""
+
+    def __init__(self, message: str, fix: Mapping[str, str]) -> None:
+        super().__init__(message)
+        self.fix = fix
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,6 +103,11 @@ def read(
     return Table(sheet, rows, unused)
 
 
+def require_small(path: Path, size: int) -> None:
+    if size > MOST_BYTES:
+        raise UserError(f"{path} is larger than the limit of {MOST_BYTES >> 30} GiB.")
+
+
 def require_few_enough(rows: int, path: Path) -> None:
     if rows > MOST_ROWS:
         raise UserError(f"{path} has {rows:,} rows, more than the limit of {MOST_ROWS:,}.")
@@ -133,13 +150,15 @@ def _lacks_columns(rows: list[list[str]], required: Mapping[str, str], path: Pat
     widest = max((sum(map(bool, cells)) for cells in rows), default=0)
     header = [cell for cell in max(rows, key=score, default=[]) if cell]
     missing = [name for name in required if column_key(name) not in map(column_key, header)]
-    flags = {}
+    free = [cell for cell in header if column_key(cell) not in map(column_key, required)]
+    fix = {}
     for setting in map(required.__getitem__, missing):
-        free = [cell for cell in header if column_key(cell) not in map(column_key, required)]
-        likely = (cell for cell in free if re.search(_LIKELY[setting], column_key(cell)))
-        flags[setting] = flag(setting, next(likely, "NAME"))
+        likely = [cell for cell in free if re.search(_LIKELY[setting], column_key(cell))]
+        ids = [cell for cell in free if (setting, column_key(cell)) == ("data.path_column", "id")]
+        fix[setting] = next(iter(likely + ids), "NAME")
     shown = ", ".join(cell[:60] for cell in header[:60]) or "nothing"
-    return UserError(
+    return MendableError(
         f"{path} lacks the column(s) {', '.join(map(repr, missing))}. Its header has: {shown}. "
-        f"Say which to use, such as: {' '.join(flags.values())}"
+        f"Say which to use, such as: {' '.join(itertools.starmap(flag, fix.items()))}",
+        fix,
     )

@@ -19,8 +19,15 @@ from jax_privacy import console
 from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.images.picture import UnreadableImage
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources.folder import reader as folder
-from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source, numbered_classes
+from jax_privacy.data.sources import any_layout
+from jax_privacy.data.sources.source import (
+    PART_NAMES,
+    Part,
+    Reader,
+    Source,
+    distinct_names,
+    numbered_classes,
+)
 from jax_privacy.data.sources.tfds import shards as tfds_shards
 from jax_privacy.errors import UserError
 
@@ -78,12 +85,15 @@ def read(settings: DataSettings) -> Source:
     prepared = find(name, settings.path)
     if settings.name not in LARGE_BENCHMARKS:
         return read_prepared(prepared or _prepare(name, settings.path), settings)
-    if not prepared and not settings.path:
-        raise UserError(
-            f"{settings.name} cannot be downloaded for you. Set data.path to a prepared TFDS "
-            f"folder of {name}, or to a folder with train/<class>/* and val/<class>/*."
-        )
-    source = read_prepared(prepared, settings) if prepared else folder.read(settings)
+    expected = f"a prepared TFDS folder of {name}, Parquet files, or train/<class>/* and val/"
+    source = None
+    if prepared:
+        source = read_prepared(prepared, settings)
+    elif settings.path:
+        source = any_layout.read(settings.existing_path(expected), settings)
+    if source is None:
+        found = f"{settings.path} holds no copy" if settings.path else "It cannot be downloaded"
+        raise UserError(f"data.name is {settings.name!r}. {found}. Set data.path to {expected}.")
     official = LARGE_BENCHMARKS[settings.name][1]["train"]
     has_its_size = "train" in source.parts and len(source.parts["train"].labels) == official
     return dataclasses.replace(source, resembles_benchmark=has_its_size)
@@ -113,9 +123,7 @@ def read_prepared(prepared: Path, settings: DataSettings) -> Source:
             parts[name] = Part(images, labels)
     if not parts:
         raise UserError(f"{prepared} has no labelled images.")
-    known = features[label_key].names
-    if len(set(known)) < len(known):
-        known = [f"{number} {name}" for number, name in enumerate(known)]
+    known = distinct_names(features[label_key].names)
     return Source(parts, numbered_classes(parts, settings.classes, known, str(prepared)))
 
 
