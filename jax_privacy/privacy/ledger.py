@@ -7,9 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from jax_privacy import console, files
+from jax_privacy import console, files, locks
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import (
     Guarantee,
@@ -168,17 +166,15 @@ class Ledger:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        lock = filelock.FileLock(self.path.with_name(f"{self.path.name}.lock"))
-        try:
-            lock.acquire()
-        except OSError as error:
-            raise UserError(
-                f"Cannot use {self.path} as privacy.ledger: {error.strerror}."
-            ) from None
-        try:
+        lock = locks.held(self.path.with_name(f"{self.path.name}.lock"), str(self.path))
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(lock)
+            except OSError as error:
+                raise UserError(
+                    f"Cannot use {self.path} as privacy.ledger: {error.strerror}."
+                ) from None
             yield
-        finally:
-            lock.release()
 
 
 def _exceeds(entry: Entry, held: Entry) -> bool:

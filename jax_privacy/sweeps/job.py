@@ -112,9 +112,9 @@ def _train(job: Job) -> int:
     from jax_privacy.runs.running import complete
     from jax_privacy.sweeps.results import note_start, sweep_around
 
-    # A run that outlived a killed sweep may still be at work; it is left to finish.
-    RunFolder(job.folder).wait_until_unclaimed()
     try:
+        # A run that outlived a killed sweep may still be at work; it is left to finish.
+        RunFolder(job.folder).wait_until_unclaimed()
         config = load_config(job.config)
         override(config, job.overrides)
         if identity.short_hash(config) != job.digest:

@@ -10,12 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jax_privacy import console, files
+from jax_privacy import console, files, locks
 from jax_privacy.data.augment import Preprocessing, is_mirrored
 from jax_privacy.data.split import Split
 from jax_privacy.errors import RunError, UserError
@@ -111,7 +110,7 @@ class FeatureCache:
         path = self.folder / f"{digest.hexdigest()[:32]}.npy"
         self.folder.mkdir(mode=0o700, exist_ok=True)
         checksum = path.with_suffix(".sha256")
-        with filelock.FileLock(path.with_suffix(".lock")):
+        with locks.held(path.with_suffix(".lock"), f"the features of {called}"):
             with contextlib.suppress(OSError):
                 if checksum.read_bytes() == files.sha256(path).encode():
                     return _Stored(path)

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from jax_privacy import files
+from jax_privacy import files, locks
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.privacy.secret import SECRET_BYTES, Secret
 from jax_privacy.release import contents
@@ -23,32 +21,28 @@ _LOCK, _FEATURES = "lock", "features"
 def claim(path: Path, marker: str) -> Iterator[None]:
     """Locks a folder that is new, empty, or ours by its `marker` file in private/."""
     private = path / "private"
-    try:
-        if not (private / marker).exists():
-            _require_unused(path, private)
-        made = [folder for folder in (private, *private.parents) if not folder.exists()]
-        private.mkdir(mode=0o700, parents=True, exist_ok=True)
-        private.chmod(0o700)
-        lock = filelock.FileLock(private / _LOCK)
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise UserError(
-            f"Another process is using {path}. Wait, or use another --workdir."
-        ) from None
-    except OSError as error:
-        raise UserError(f"Cannot use {path} as --workdir: {error.strerror}.") from None
-    try:
-        for folder in (path, private, path / contents.FOLDER):
-            for leftover in folder.glob(f"*{files.PARTIAL_SUFFIX}"):
-                leftover.unlink()
-        yield
-    finally:
-        if not (private / marker).exists():  # Refused before it began, so it leaves nothing.
-            with contextlib.suppress(OSError):
-                (private / _LOCK).unlink()
-                for folder in made:
-                    folder.rmdir()
-        lock.release()
+    if_taken = f"Another process is using {path}. Wait, or use another --workdir."
+    with contextlib.ExitStack() as stack:
+        try:
+            if not (private / marker).exists():
+                _require_unused(path, private)
+            made = [folder for folder in (private, *private.parents) if not folder.exists()]
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
+            private.chmod(0o700)
+            stack.enter_context(locks.held(private / _LOCK, str(path), if_taken))
+        except OSError as error:
+            raise UserError(f"Cannot use {path} as --workdir: {error.strerror}.") from None
+        try:
+            for folder in (path, private, path / contents.FOLDER):
+                for leftover in folder.glob(f"*{files.PARTIAL_SUFFIX}"):
+                    leftover.unlink()
+            yield
+        finally:
+            if not (private / marker).exists():  # Refused before it began, so it leaves nothing.
+                with contextlib.suppress(OSError):
+                    (private / _LOCK).unlink()
+                    for folder in made:
+                        folder.rmdir()
 
 
 def _require_unused(path: Path, private: Path) -> None:
@@ -105,7 +99,7 @@ class RunFolder:
 
     def wait_until_unclaimed(self) -> None:
         if self.private.exists():
-            with filelock.FileLock(self.private / _LOCK):
+            with locks.held(self.private / _LOCK, str(self.path)):
                 pass
 
     def begun(self) -> formats.RunRecord | None:
