@@ -123,7 +123,7 @@ def _parser() -> argparse.ArgumentParser:
         nargs="?",
         const="",
         metavar="OPTIONS",
-        help="submit a job array, as in --slurm='partition=gpu gpus_per_node=1 time=600'",
+        help="submit a job array, as in --slurm='partition=gpu gpus_per_node=1 time=10:00:00'",
     )
 
     add = command("table", "Write the table and plot of a sweep, finished or not.")

@@ -113,7 +113,7 @@ def _run_on_slurm(jobs: list[Job], private: Path, options: dict[str, Any], say: 
     fresh = [job for job in jobs if job.name not in queued]
     try:
         executor = submitit.SlurmExecutor(logs, max_num_timeout=1000)
-        executor.update_parameters(**{"job_name": "jax-privacy", "time": 24 * 60, **options})
+        executor.update_parameters(**options)
         with executor.batch():
             queued |= {job.name: executor.submit(job) for job in fresh}
     except ValueError as error:
