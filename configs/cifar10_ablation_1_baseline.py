@@ -10,6 +10,8 @@ Accuracy:  50.8% on the last 5,000 training images (published)
 
 from jax_privacy import load_config
 
+PUBLISHED = 50.8, "De et al. 2022"
+
 
 def get_config():
     config = load_config("cifar10_wrn_16_4_eps1")

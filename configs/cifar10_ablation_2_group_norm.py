@@ -10,6 +10,8 @@ Accuracy:  66.3% on the last 5,000 training images (published)
 
 from jax_privacy import load_config
 
+PUBLISHED = 66.3, "De et al. 2022"
+
 
 def get_config():
     config = load_config("cifar10_ablation_1_baseline")

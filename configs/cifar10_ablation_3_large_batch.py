@@ -9,6 +9,8 @@ Accuracy:  70.0% on the last 5,000 training images (published)
 
 from jax_privacy import load_config
 
+PUBLISHED = 70.0, "De et al. 2022"
+
 
 def get_config():
     config = load_config("cifar10_ablation_2_group_norm")

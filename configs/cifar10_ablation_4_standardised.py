@@ -9,6 +9,8 @@ Accuracy:  71.2% on the last 5,000 training images (published)
 
 from jax_privacy import load_config
 
+PUBLISHED = 71.2, "De et al. 2022"
+
 
 def get_config():
     config = load_config("cifar10_ablation_3_large_batch")

@@ -8,6 +8,8 @@ Accuracy:  59.2% (published)
 
 from jax_privacy import load_config
 
+PUBLISHED = 59.2, "Tramèr and Boneh 2021"
+
 
 def get_config():
     config = load_config("fashion_mnist_cnn")

@@ -9,6 +9,8 @@ Differs:   our channel variances are accurate; theirs are so noisy that many cha
 
 from jax_privacy import load_config
 
+PUBLISHED = 69.3, "Tramèr and Boneh 2021"
+
 
 def get_config():
     config = load_config("cifar10_scattering_linear")

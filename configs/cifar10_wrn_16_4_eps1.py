@@ -9,6 +9,8 @@ Differs:   our flips alternate within an image's views, where theirs are indepen
 
 from jax_privacy import base_config
 
+PUBLISHED = "~56.8", "De et al. 2022"
+
 
 def get_config():
     config = base_config()

@@ -12,6 +12,8 @@ Differs:   our flips alternate within an image's views, where theirs are indepen
 
 from jax_privacy import load_config
 
+PUBLISHED = 94.8, "De et al. 2022"
+
 
 def get_config():
     config = load_config("cifar100_wrn_28_10_finetune")

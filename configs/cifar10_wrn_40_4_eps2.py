@@ -10,6 +10,8 @@ Differs:   our flips alternate within an image's views, where theirs are indepen
 
 from jax_privacy import load_config
 
+PUBLISHED = "~65.9", "De et al. 2022"
+
 
 def get_config():
     config = load_config("cifar10_wrn_40_4_eps1")

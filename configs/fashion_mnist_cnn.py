@@ -8,6 +8,8 @@ Accuracy:  86.0% (published)
 
 from jax_privacy import base_config
 
+PUBLISHED = 86.0, "Tramèr and Boneh 2021"
+
 
 def get_config():
     config = base_config()

@@ -8,6 +8,8 @@ Accuracy:  89.0% (published)
 
 from jax_privacy import load_config
 
+PUBLISHED = 89.0, "Tramèr and Boneh 2021"
+
 
 def get_config():
     config = load_config("fashion_mnist_cnn")

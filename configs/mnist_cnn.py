@@ -8,6 +8,8 @@ Accuracy:  98.1% (published)
 
 from jax_privacy import load_config
 
+PUBLISHED = 98.1, "Tramèr and Boneh 2021"
+
 
 def get_config():
     config = load_config("fashion_mnist_cnn")

@@ -12,28 +12,12 @@ def get_experiment():
             "for Poisson sampling. Our runs really sample."
         ),
         "cells": [
-            {
-                "config": "cifar10_ablation_1_baseline",
-                "label": "no normalisation",
-                "published": 50.8,
-            },
-            {"config": "cifar10_ablation_2_group_norm", "label": "+ GroupNorm", "published": 66.3},
-            {
-                "config": "cifar10_ablation_3_large_batch",
-                "label": "+ batch of 4,096",
-                "published": 70.0,
-            },
-            {
-                "config": "cifar10_ablation_4_standardised",
-                "label": "+ weight standardisation",
-                "published": 71.2,
-            },
-            {"config": "cifar10_ablation_5_views", "label": "+ 16 views", "published": 78.4},
-            {
-                "config": "cifar10_ablation_6_averaged",
-                "label": "+ weight averaging",
-                "published": 79.7,
-            },
+            {"config": "cifar10_ablation_1_baseline", "label": "no normalisation"},
+            {"config": "cifar10_ablation_2_group_norm", "label": "+ GroupNorm"},
+            {"config": "cifar10_ablation_3_large_batch", "label": "+ batch of 4,096"},
+            {"config": "cifar10_ablation_4_standardised", "label": "+ weight standardisation"},
+            {"config": "cifar10_ablation_5_views", "label": "+ 16 views"},
+            {"config": "cifar10_ablation_6_averaged", "label": "+ weight averaging"},
         ],
         "seeds": 5,
     }

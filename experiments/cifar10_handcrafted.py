@@ -12,13 +12,9 @@ def get_experiment():
             "for Poisson sampling. Our runs really sample."
         ),
         "cells": [
-            {"config": "cifar10_cnn", "label": "CNN", "published": 59.2},
-            {
-                "config": "cifar10_scattering_linear",
-                "label": "scattering + linear",
-                "published": 67.0,
-            },
-            {"config": "cifar10_scattering_cnn", "label": "scattering + CNN", "published": 69.3},
+            {"config": "cifar10_cnn", "label": "CNN"},
+            {"config": "cifar10_scattering_linear", "label": "scattering + linear"},
+            {"config": "cifar10_scattering_cnn", "label": "scattering + CNN"},
         ],
         "seeds": 3,
     }

@@ -15,6 +15,5 @@ def get_experiment():
             {"config": f"cifar10_wrn_16_4_eps{epsilon}", "label": "WRN-16-4"}
             for epsilon in (1, 2, 3, 4, 6, 8)
         ],
-        "published": ["~56.8", "~64.9", "~69.2", "~71.9", "~77.0", 79.5],
         "seeds": 5,
     }

@@ -15,6 +15,5 @@ def get_experiment():
             {"config": f"cifar10_wrn_40_4_eps{epsilon}", "label": "WRN-40-4"}
             for epsilon in (1, 2, 3, 4, 6, 8)
         ],
-        "published": [None, "~65.9", "~70.6", "~74.1", "~78.7", 81.4],
         "seeds": 5,
     }

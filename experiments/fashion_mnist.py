@@ -12,17 +12,9 @@ def get_experiment():
             "for Poisson sampling. Our runs really sample."
         ),
         "cells": [
-            {"config": "fashion_mnist_cnn", "label": "CNN", "published": 86.0},
-            {
-                "config": "fashion_mnist_scattering_linear",
-                "label": "scattering + linear",
-                "published": 89.7,
-            },
-            {
-                "config": "fashion_mnist_scattering_cnn",
-                "label": "scattering + CNN",
-                "published": 89.0,
-            },
+            {"config": "fashion_mnist_cnn", "label": "CNN"},
+            {"config": "fashion_mnist_scattering_linear", "label": "scattering + linear"},
+            {"config": "fashion_mnist_scattering_cnn", "label": "scattering + CNN"},
         ],
         "seeds": 3,
     }

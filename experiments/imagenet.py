@@ -12,6 +12,6 @@ def get_experiment():
             "for Poisson sampling. Our runs really sample."
         ),
         "cells": [
-            {"config": "imagenet_nf_resnet_50_eps8", "label": "NF-ResNet-50", "published": 32.4},
+            {"config": "imagenet_nf_resnet_50_eps8", "label": "NF-ResNet-50"},
         ],
     }

@@ -12,7 +12,7 @@ def get_experiment():
             "for Poisson sampling. Our runs really sample."
         ),
         "cells": [
-            {"config": "mnist_cnn", "label": "CNN", "published": 98.1},
+            {"config": "mnist_cnn", "label": "CNN"},
         ],
         "seeds": 3,
     }

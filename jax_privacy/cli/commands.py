@@ -14,8 +14,9 @@ from ml_collections import ConfigDict
 
 import jax_privacy
 from jax_privacy import console, files
-from jax_privacy.config import base_config, load_config, override, validate
+from jax_privacy.config import base_config, load_config, override, published, validate
 from jax_privacy.config.flat import storable
+from jax_privacy.config.loading import load_with_published
 from jax_privacy.errors import UserError, listing
 
 if TYPE_CHECKING:
@@ -26,22 +27,25 @@ _PLAN_VERSION = 1
 
 
 def train(arguments: Namespace) -> None:
-    config = _config(arguments)
+    config, paper = load_with_published(arguments.config)
+    before = storable(config)
+    override(config, arguments.overrides)
+    validate(config)
 
     from jax_privacy.cli import summary
-    from jax_privacy.data import dataset
-    from jax_privacy.data.settings import DataSettings
     from jax_privacy.runs import running
+    from jax_privacy.runs.assembly.setup import Setup
     from jax_privacy.runtime import devices, hosts
 
     devices.start_for_training(config.training.memory_limit_gb)
     hosts.connect(arguments.coordinator, arguments.num_processes, arguments.process_id)
-    if arguments.workdir:
-        result, workdir = running.train(config, arguments.workdir), Path(arguments.workdir)
-    else:
-        result, workdir = running.train_in_default_folder(config, Path(arguments.config).stem)
+    setup = Setup(config)
+    workdir = Path(arguments.workdir or running.default_folder(setup, Path(arguments.config).stem))
+    result = running.train_alone(setup, workdir)
     if hosts.is_leader():
-        print(summary.of(result, dataset.group_name(DataSettings.of(config)) or "image", workdir))
+        changed = published.overrides(before, config)
+        beside = summary.beside(paper, result, changed, setup.data) if paper else []
+        print(summary.of(result, setup.group_name or "image", workdir, beside))
 
 
 def plan(arguments: Namespace) -> None:
@@ -91,7 +95,7 @@ def check(arguments: Namespace) -> None:
 
 
 def sweep(arguments: Namespace) -> int:
-    from jax_privacy.sweeps import definition
+    from jax_privacy.sweeps import definition, slurm_options
 
     source, overrides = arguments.experiment or arguments.config, arguments.overrides
     if bool(arguments.experiment) == bool(arguments.config) or (
@@ -110,21 +114,24 @@ def sweep(arguments: Namespace) -> int:
     axes = {key: value for key in ("x", "metric") if (value := getattr(arguments, key))}
     experiment = dataclasses.replace(experiment, **axes)
     folder = Path(arguments.workdir or Path("runs", f"sweep-{Path(source).stem}"))
+    slurm = None if arguments.slurm is None else slurm_options.parse(arguments.slurm)
     if arguments.select is not None:
-        return _search(arguments, experiment, folder)
+        return _search(arguments, experiment, folder, slurm)
 
     from jax_privacy.sweeps import running
 
     if arguments.dry_run:
         print(running.dry_run(experiment))
         return 0
-    unfinished = running.run(experiment, folder, _slurm_options(arguments.slurm))
+    unfinished = running.run(experiment, folder, slurm)
     print((folder.expanduser() / "table.md").read_text(encoding="utf-8"), end="")
     console.say(f"The table and the plot are in {folder}.")
     return 1 if unfinished else 0
 
 
-def _search(arguments: Namespace, experiment: "Experiment", folder: Path) -> int:
+def _search(
+    arguments: Namespace, experiment: "Experiment", folder: Path, slurm: dict[str, Any] | None
+) -> int:
     from jax_privacy.cli import summary
     from jax_privacy.sweeps.search import running
     from jax_privacy.sweeps.search.request import Request
@@ -133,7 +140,7 @@ def _search(arguments: Namespace, experiment: "Experiment", folder: Path) -> int
     if arguments.dry_run:
         print(running.dry_run(request))
         return 0
-    result = running.run(request, folder, _slurm_options(arguments.slurm))
+    result = running.run(request, folder, slurm)
     print((folder.expanduser() / "table.md").read_text(encoding="utf-8"))
     print("On the test split:")
     print(summary.of(result, request.setup().group_name or "image", folder))
@@ -251,12 +258,3 @@ def _config(arguments: Namespace) -> ConfigDict:
     override(config, arguments.overrides)
     validate(config)
     return config
-
-
-def _slurm_options(text: str | None) -> dict[str, Any] | None:
-    if text is None:
-        return None
-    pairs = [word.partition("=") for word in text.split()]
-    if not all(name and value for name, _, value in pairs):
-        raise UserError(f"--slurm is {text!r}. Write it like 'partition=gpu time=600'.")
-    return {name: int(value) if value.isdigit() else value for name, _, value in pairs}

@@ -1,7 +1,11 @@
 """What `train` prints when a run is finished."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from jax_privacy.config import published
+from jax_privacy.config.published import Published
+from jax_privacy.data.dataset import Dataset
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.release import statement
@@ -9,11 +13,12 @@ from jax_privacy.release.contents import Release
 from jax_privacy.runs.folder.formats import Result
 from jax_privacy.tasks import quality
 
+Row = tuple[str, str]
 # Guessing among even 100,000 classes has a loss of under 12.
 _LOSS_OF_A_DIVERGED_RUN = 50
 
 
-def of(result: Result, unit: str, workdir: Path) -> str:
+def of(result: Result, unit: str, workdir: Path, comparison: Sequence[Row] = ()) -> str:
     accuracy = "not measured, since there is no evaluation split"
     if result["accuracy"] is not None:
         # With five classes or fewer it is always 100%, which says nothing.
@@ -25,6 +30,7 @@ def of(result: Result, unit: str, workdir: Path) -> str:
     speed = f"{result['examples_per_second']:,.1f} examples/s"
     rows = [
         ("accuracy", accuracy),
+        *comparison,
         *_quality(result),
         ("privacy", f"{Guarantee.from_json(result)}{scope}"),
         *_total(workdir, scope),
@@ -36,7 +42,19 @@ def of(result: Result, unit: str, workdir: Path) -> str:
     return "\n".join(f"{name:<16}{value}" for name, value in rows)
 
 
-def _total(workdir: Path, scope: str) -> list[tuple[str, str]]:
+def beside(paper: Published, result: Result, changed: dict[str, str], data: Dataset) -> list[Row]:
+    """The paper's figure beside ours, or why they cannot be compared; and what was overridden."""
+    if reason := published.obstacle(changed, data.differs_from_benchmark):
+        verdict = f"not compared, since {reason}"
+    else:
+        verdict = f"{paper.text}%" + (f" ({paper.source})" if paper.source else "")
+        if result["accuracy"] is not None:
+            difference = paper.difference(100 * result["accuracy"])
+            verdict += f"; ours is {difference} points. For the seeds' spread, sweep with --seeds=3"
+    return [("published", verdict), *[("overrides", published.in_words(changed))] * bool(changed)]
+
+
+def _total(workdir: Path, scope: str) -> list[Row]:
     try:
         total = statement.total_if_larger(Release.open(workdir).statement())
     except (UserError, LookupError):  # Deleted or damaged, which is for `verify` to tell.
@@ -44,7 +62,7 @@ def _total(workdir: Path, scope: str) -> list[tuple[str, str]]:
     return [("to quote", f"{total}{scope}, with the other runs on this data")] if total else []
 
 
-def _quality(result: Result) -> list[tuple[str, str]]:
+def _quality(result: Result) -> list[Row]:
     if not result.get("intervals"):
         return []
     names = {"balanced": "balanced_accuracy", "AUC": "auc"}

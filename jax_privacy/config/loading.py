@@ -16,6 +16,7 @@ from ml_collections import ConfigDict
 from jax_privacy.config import other_names
 from jax_privacy.config.base import SOLVED_FIELDS, base_config
 from jax_privacy.config.flat import flatten
+from jax_privacy.config.published import Published
 from jax_privacy.config.suggestions import suggestion
 from jax_privacy.errors import UserError
 
@@ -30,8 +31,10 @@ def shipped(kind: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
 
 
-def call_file(name_or_path: str | PathLike[str], kind: str, function: str) -> Any:
-    """What `function` returns in a file of one's own, or in the shipped one of that name."""
+def call_file(
+    name_or_path: str | PathLike[str], kind: str, function: str
+) -> tuple[Any, dict[str, Any]]:
+    """What `function` returns, and all the names of its file: one's own, or a shipped one."""
     path, known, caller = Path(name_or_path), shipped(kind), _FILE_BEING_RUN.get()
     if (
         caller
@@ -56,7 +59,7 @@ def call_file(name_or_path: str | PathLike[str], kind: str, function: str) -> An
         namespace = runpy.run_path(str(path))
         if not callable(namespace.get(function)):
             raise UserError(f"{path} must define {function}().")
-        return namespace[function]()
+        return namespace[function](), namespace
     except UserError:
         raise
     except Exception as error:  # The user's own code can raise anything.
@@ -85,14 +88,19 @@ def _failure(path: Path, error: Exception) -> str:
 
 def load_config(name_or_path: str | PathLike[str]) -> ConfigDict:
     """The config of a file that defines `get_config()`, or a shipped one such as 'quickstart'."""
-    config = call_file(name_or_path, "configs", "get_config")
+    return load_with_published(name_or_path)[0]
+
+
+def load_with_published(name_or_path: str | PathLike[str]) -> tuple[ConfigDict, Published | None]:
+    """Also the file's PUBLISHED figure, which a config that builds on it does not inherit."""
+    config, names = call_file(name_or_path, "configs", "get_config")
     if not isinstance(config, ConfigDict) or flatten(base_config()).keys() - flatten(config).keys():
         raise UserError(
             f"get_config() in {name_or_path} must return the config that it builds, starting "
             "from jax_privacy.base_config()."
         )
     config.lock()
-    return config
+    return config, Published.of(names.get("PUBLISHED"))
 
 
 def override(config: ConfigDict, changes: Mapping[str, Any]) -> None:

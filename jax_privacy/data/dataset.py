@@ -36,6 +36,8 @@ class Dataset:
     doubts: tuple[str, ...]
     # The evaluation split, in words.
     evaluation_name: str = ""
+    # It has a benchmark's name, but other sizes or content.
+    differs_from_benchmark: bool = False
 
     def rare_classes(self, fewest: int) -> list[str]:
         """The classes that occur in the data, but in fewer than `fewest` training records."""
@@ -159,6 +161,7 @@ def _load(source: Source, settings: DataSettings) -> Dataset:
         is_declared,
         doubts,
         _evaluation_name(source, settings, scoring),
+        source.differs_from_benchmark,
     )
 
 

@@ -55,19 +55,17 @@ def train(
     if not all(map(callable, callbacks)):
         raise UserError("callbacks must be a list of functions, each taking one row of figures.")
     setup = Setup(planning.with_data(config, data), arrays=data)
-    return _train_alone(setup, RunFolder(Path(workdir).expanduser()), callbacks)
+    return train_alone(setup, Path(workdir), callbacks)
 
 
-def train_in_default_folder(config: ConfigDict, stem: str) -> tuple[Result, Path]:
-    setup = Setup(config)
-    path = sameness.default_folder(
-        stem, setup, identity.of(config), lambda path: RunFolder(path).begun()
-    )
-    return _train_alone(setup, RunFolder(path)), path
+def default_folder(setup: Setup, stem: str) -> Path:
+    settings = identity.of(setup.config)
+    return sameness.default_folder(stem, setup, settings, lambda path: RunFolder(path).begun())
 
 
-def _train_alone(setup: Setup, folder: RunFolder, callbacks: Sequence[Callback] = ()) -> Result:
+def train_alone(setup: Setup, workdir: Path, callbacks: Sequence[Callback] = ()) -> Result:
     """Gives the run a feature cache of its own, where the runs of a sweep share one."""
+    folder = RunFolder(workdir.expanduser())
     setup.features_folder = folder.features
     return complete(setup, folder, callbacks=callbacks)
 

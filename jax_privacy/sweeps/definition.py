@@ -1,5 +1,6 @@
 """An experiment: the rows of a table, each a config with overrides, run with several seeds."""
 
+import contextlib
 import copy
 import dataclasses
 import hashlib
@@ -12,10 +13,11 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jax_privacy.config import base_config, identity, load_config, override, validate
+from jax_privacy.config import base_config, identity, override, published, validate
 from jax_privacy.config.base import OPTIONS
 from jax_privacy.config.flat import flatten, storable
-from jax_privacy.config.loading import call_file
+from jax_privacy.config.loading import call_file, load_with_published
+from jax_privacy.config.published import Published
 from jax_privacy.config.suggestions import suggestion
 from jax_privacy.errors import UserError
 
@@ -50,6 +52,16 @@ class Row:
     # Its own label, or else its config's name; and the settings that its cell gives.
     name: str = ""
     cell: tuple[str, ...] = ()
+    # What the command's flags changed, as it may be shown.
+    overrides: dict[str, str] = dataclasses.field(default_factory=dict)
+    # Why its published figure was dropped.
+    not_compared: str = ""
+
+    def uncompared(self, reason: str) -> "Row":
+        """Without its published figure, if there is a reason."""
+        if not (reason and self.published):
+            return self
+        return dataclasses.replace(self, published="", not_compared=reason)
 
     def as_json(self) -> dict[str, Any]:
         """What the tables need. privacy.seed is left out, and so is a path that no cell gives."""
@@ -62,6 +74,7 @@ class Row:
         return {
             "label": self.label,
             "published": self.published,
+            "not_compared": self.not_compared,
             "name": self.name,
             "cell": list(self.cell),
             "settings": settings,
@@ -101,6 +114,11 @@ class Experiment:
     def __post_init__(self) -> None:
         require_axes(self.x, self.metric)
 
+    @property
+    def overrides(self) -> str:
+        """What the command's flags changed, in words."""
+        return published.in_words({k: x for row in self.rows for k, x in row.overrides.items()})
+
 
 def require_axes(x: str, metric: str) -> None:
     known = [name for name in flatten(base_config()) if name != "privacy.seed"]
@@ -111,7 +129,7 @@ def require_axes(x: str, metric: str) -> None:
 
 
 def from_file(name_or_path: str, overrides: Mapping[str, Any], seeds: int | None) -> Experiment:
-    stated = call_file(name_or_path, "experiments", "get_experiment")
+    stated, _ = call_file(name_or_path, "experiments", "get_experiment")
     if not isinstance(stated, dict):
         raise UserError(
             f"get_experiment() in {name_or_path} must return a dict of {', '.join(_KEYS)}."
@@ -130,12 +148,12 @@ def build(
     if not isinstance(seeds, int) or seeds < 1:
         raise UserError(f"seeds is {seeds!r}. It is the number of runs for each cell: 1 or more.")
     cells = _crossed(stated.get("cells", [{}]), stated.get("grid", {}))
-    published = stated.get("published", [None] * len(cells))
-    if not isinstance(published, list | tuple) or len(published) != len(cells):
+    figures = stated.get("published", [None] * len(cells))
+    if not isinstance(figures, list | tuple) or len(figures) != len(cells):
         raise UserError(f"published must list a value, or None, for each of the {len(cells)} rows.")
     rows = [
         _row({"config": stated.get("config"), "published": value, **cell}, overrides, seeds, home)
-        for cell, value in zip(cells, published, strict=True)
+        for cell, value in zip(cells, figures, strict=True)
     ]
     names = [row.runs[0].name for row in rows]
     if len({name.split("-")[-2] for name in names}) < len(names):
@@ -176,18 +194,25 @@ def _row(cell: dict[str, Any], overrides: Mapping[str, Any], seeds: int, home: P
             f"{error}. Such a setting belongs in a config file. To vary a hook's constant, put "
             "it in config.options."
         ) from None
-    config = load_config(source)
+    config, of_the_config = load_with_published(source)
+    as_loaded, as_in_the_cell = storable(config), copy.deepcopy(config)
     override(config, changes)
     validate(config)
+    # Only for comparing. A flag may be what makes the cell's own settings valid.
+    with contextlib.suppress(UserError):
+        override(as_in_the_cell, own)
+    flagged = published.overrides(storable(as_in_the_cell), config)
+    paper = Published.of(cell["published"])
+    if not paper and not published.obstacle(published.overrides(as_loaded, as_in_the_cell)):
+        paper = of_the_config
 
     shown = {name: changes[name] for name in own if name not in (EPSILON, "privacy.seed")}
     label = cell.get("label") or ", ".join(f"{name}={x}" for name, x in shown.items()) or stem
     prefix = f"{re.sub(r'[^A-Za-z0-9_.]+', '_', stem)}-{identity.short_hash(config)}"
     runs = tuple(_run(f"{prefix}-{repeat}", source, changes, config) for repeat in range(seeds))
-    published = "" if cell["published"] is None else str(cell["published"])
-    if published and not re.fullmatch(r"~?\d+(\.\d+)?", published):
-        raise UserError(f"A published value is {published!r}. Write a percentage: 86.0 or '~56.8'.")
-    return Row(str(label), published, config, runs, str(cell.get("label") or stem), tuple(own))
+    name = str(cell.get("label") or stem)
+    row = Row(str(label), paper.text if paper else "", config, runs, name, tuple(own), flagged)
+    return row.uncompared(published.obstacle(flagged))
 
 
 def _run(name: str, source: str, changes: dict[str, Any], config: ConfigDict) -> RunSpec:

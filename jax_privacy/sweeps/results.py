@@ -33,6 +33,7 @@ class RowResult:
     planned: int
     failed: int
     published: str = ""
+    not_compared: str = ""
     remarks: list[str] = dataclasses.field(default_factory=list)
     # As `Row.as_json` has them.
     name: str = ""
@@ -57,6 +58,7 @@ class SweepResult:
     totals: list[str]
     x: str = EPSILON
     metric: str = "accuracy"
+    overrides: str = ""
 
     @property
     def varying_settings(self) -> list[str]:
@@ -93,6 +95,7 @@ def record(folder: Path, survey: Survey) -> None:
             "note": experiment.note,
             "x": experiment.x,
             "metric": experiment.metric,
+            "overrides": experiment.overrides,
             "rows": rows,
             "runs": runs,
         },
@@ -186,13 +189,15 @@ def read(folder: Path) -> SweepResult:
             remarks=runs[names[0]]["remarks"] + (["not evaluated"] if is_unscored else []),
             # A sweep from version 0.1.0 has none of these until it is run again.
             name=row.get("name", row["label"]),
-            **{key: row[key] for key in ("cell", "settings", "split") if key in row},
+            **{
+                key: row[key] for key in ("cell", "settings", "split", "not_compared") if key in row
+            },
         )
 
     rows = [outcome(row) for row in index["rows"]]
     begun = [facts for name, facts in runs.items() if _has_begun(folder, name)]
-    axes = {key: index[key] for key in ("x", "metric") if key in index}
-    return SweepResult(index["title"], index["note"], rows, budget.totals(begun), **axes)
+    shown = {key: index[key] for key in ("x", "metric", "overrides") if key in index}
+    return SweepResult(index["title"], index["note"], rows, budget.totals(begun), **shown)
 
 
 def _has_begun(folder: Path, name: str) -> bool:

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 
 from jax_privacy import console
-from jax_privacy.config import identity
+from jax_privacy.config import identity, published
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError, listing
@@ -73,7 +73,7 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
             taken.update(_names(row))
         if not any(name in begun for name in _names(row)):
             dataset.refuse_doubts(setup.data.doubts)
-        rows.append(row)
+        rows.append(row.uncompared(published.obstacle((), setup.data.differs_from_benchmark)))
         for name in _names(row):
             if folder and name in begun:
                 _require_same(folder / "runs" / name, begun[name], setup, row)

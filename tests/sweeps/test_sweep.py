@@ -75,8 +75,8 @@ def test_killed_half_way_it_finishes_on_restart_and_accuracy_rises_with_epsilon(
 @pytest.mark.slow
 def test_a_failed_run_is_shown_and_does_not_stop_the_rest(tmp_path, command):
     cells = [{"data.image_size": 8, "label": "too small"}, {"label": "fine", "published": "~56.8"}]
-    flags = [f"--config.{name}={value}" for name, value in TINY.items()]
-    outcome = command("sweep", experiment_file(tmp_path, config="quickstart", cells=cells), *flags)
+    cells = [{**TINY, **cell} for cell in cells]
+    outcome = command("sweep", experiment_file(tmp_path, config="quickstart", cells=cells))
     assert outcome.status == 1
     assert "needs at least 16×16" in outcome.err
     failed, fine = table_rows(tmp_path / "runs" / "sweep-mine")

@@ -51,7 +51,7 @@ class Source:
     is_benchmark: bool = False
     # It has a benchmark's name and sizes, which is no proof.
     resembles_benchmark: bool = False
-    # Its content was compared with that benchmark's, and is other.
+    # It has a benchmark's name, but other sizes, or content that was compared and is other.
     differs_from_benchmark: bool = False
     # It came with no splits, so the test part was made by data.holdout.
     is_held_out: bool = False

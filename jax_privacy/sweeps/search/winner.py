@@ -156,7 +156,9 @@ def _table(request: Request, design: Design, shown: list[Finished], winner: str)
                 planned=planned,
                 failed=planned - len(found),
                 split=split,
-                **request.experiment.rows[at].as_json(),
+                **request.experiment.rows[at]
+                .uncompared("a search scores validation data")
+                .as_json(),
             )
         )
     notes = [
@@ -164,4 +166,6 @@ def _table(request: Request, design: Design, shown: list[Finished], winner: str)
         describe(request, design),
     ]
     stated = request.experiment
-    return SweepResult(stated.title, stated.note, rows, notes, stated.x, stated.metric)
+    return SweepResult(
+        stated.title, stated.note, rows, notes, stated.x, stated.metric, stated.overrides
+    )

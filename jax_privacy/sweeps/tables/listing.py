@@ -8,7 +8,7 @@ from jax_privacy import files
 from jax_privacy.privacy.accounting import round_up
 from jax_privacy.sweeps.definition import METRICS
 from jax_privacy.sweeps.results import RowResult, SweepResult
-from jax_privacy.sweeps.tables import markup
+from jax_privacy.sweeps.tables import comparison, markup
 
 _HEADER = [
     "Setting",
@@ -22,6 +22,8 @@ _HEADER = [
     "Balanced %",
     "AUC",
 ]
+# These follow the published figure, in a table that has one.
+_COMPARISON = ["Difference", "Within the seeds' spread"]
 
 
 def _status(row: RowResult) -> str:
@@ -48,20 +50,24 @@ def _cells(row: RowResult) -> list[str]:
     return [row.label, *privacy, median, spread, _status(row), row.published, balanced, auc]
 
 
-def _footnotes(found: SweepResult) -> list[str]:
-    notes = [found.scored_on, *found.totals, found.note]
-    if any(row.published.startswith("~") for row in found.rows):
-        notes.append("A value with a tilde was read off a plot.")
-    return [note for note in notes if note]
+def _parts(found: SweepResult) -> tuple[str, list[str], list[list[str]], list[str]]:
+    header, rows = _HEADER, list(map(_cells, found.rows))
+    if any(row.published for row in found.rows):
+        at = _HEADER.index("Published %") + 1
+        header = [*header[:at], *_COMPARISON, *header[at:]]
+        for row, cells in zip(found.rows, rows, strict=True):
+            cells[at:at] = comparison.of(row, statistics.median)
+    notes = [found.scored_on, *found.totals, *comparison.notes(found, "median")]
+    return found.title, header, rows, [note for note in notes if note]
 
 
 def as_markdown(found: SweepResult) -> str:
-    return markup.markdown(found.title, _HEADER, list(map(_cells, found.rows)), _footnotes(found))
+    return markup.markdown(*_parts(found))
 
 
 def as_csv(found: SweepResult) -> str:
     names = "setting epsilon delta accountant median min max runs status published"
-    names += " balanced_accuracy auc"
+    names += " balanced_accuracy auc difference within_spread overrides"
     lines: list[list[Any]] = [names.split()]
     for row in found.rows:
         _, epsilon, delta, accountant, median, _, status, *rest = _cells(row)
@@ -71,13 +77,15 @@ def as_csv(found: SweepResult) -> str:
         else:
             status = f"{median}: {status}"
         epsilon = epsilon if math.isfinite(row.guarantee.epsilon) else "inf"
+        rest += [*comparison.of(row, statistics.median), found.overrides]
         lines.append([row.label, epsilon, delta, accountant, *figures, len(scores), status, *rest])
     return "".join(map(files.csv_line, lines))
 
 
 def as_latex(found: SweepResult) -> str:
-    rows, rules = list(map(_cells, found.rows)), (r"\hline",) * 3
-    return markup.latex(found.title, _HEADER, rows, _footnotes(found), "lrrlrrlrrr", rules)
+    title, header, rows, notes = _parts(found)
+    columns = "lrrlrrl".ljust(len(header), "r")
+    return markup.latex(title, header, rows, notes, columns, (r"\hline",) * 3)
 
 
 def every_run(found: SweepResult) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from jax_privacy.sweeps.definition import EPSILON, METRICS
 from jax_privacy.sweeps.results import RowResult
-from jax_privacy.sweeps.tables import markup
+from jax_privacy.sweeps.tables import comparison, markup
 from jax_privacy.sweeps.tables.pivot import Pivot
 
 _BOOKTABS = (r"\toprule", r"\midrule", r"\bottomrule")
@@ -24,10 +24,13 @@ def as_latex(pivot: Pivot) -> str:
 def _parts(pivot: Pivot) -> tuple[str, list[str], list[list[str]], list[str]]:
     found, places = pivot.found, pivot.places
     header = ["Method", *(_heading(pivot.x, place) for place in places)]
-    rows = [
-        [name, *(_cell(cells.get(place), pivot.metric) for place in places)]
-        for name, cells in pivot.methods.items()
-    ]
+    rows, compares = [], pivot.metric == "accuracy"
+    for name, by_place in pivot.methods.items():
+        cells = [by_place.get(place) for place in places]
+        rows.append([name, *(_cell(row, pivot.metric) for row in cells)])
+        if compares and any(row and row.published for row in cells):
+            rows.append([f"{name}, published", *(row.published if row else "" for row in cells)])
+            rows.append([f"{name}, difference", *map(_difference, cells)])
     counts = sorted({len(row.scores(pivot.metric)) for row in found.rows} - {0}) or [0]
     runs = " to ".join(map(str, dict.fromkeys((counts[0], counts[-1]))))
     finite = [row.guarantee for row in found.rows if math.isfinite(row.guarantee.epsilon)]
@@ -39,7 +42,14 @@ def _parts(pivot: Pivot) -> tuple[str, list[str], list[list[str]], list[str]]:
         notes.append(f"ε is that of one run ({pivot.accounting}).")
     elif finite:
         notes.append(f"One private run spends up to {max(finite, key=lambda x: x.epsilon)}.")
-    return found.title, header, rows, list(filter(None, [*notes, *found.totals, found.note]))
+    notes += [*found.totals, *comparison.notes(found, "mean", compares)]
+    return found.title, header, rows, list(filter(None, notes))
+
+
+def _difference(row: RowResult | None) -> str:
+    points, within = comparison.of(row, statistics.mean) if row else ("", "")
+    verdict = {"yes": "within the spread", "no": "outside the spread"}.get(within, within)
+    return f"{points} ({verdict})" if points else ""
 
 
 def _heading(x: str, place: Any) -> str:

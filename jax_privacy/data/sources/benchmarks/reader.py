@@ -223,7 +223,8 @@ def _source(parts: dict[str, Part], settings: DataSettings, is_official: bool = 
     """For parts whose labels are the benchmark's class numbers."""
     name, benchmark = settings.name, BENCHMARKS[settings.name]
     classes = numbered_classes(parts, settings.classes, benchmark.classes, name)
-    is_comparable = _has_its_sizes(parts, benchmark) and name in official.CONTENT_HASHES
+    has_its_sizes = _has_its_sizes(parts, benchmark)
+    is_comparable = has_its_sizes and name in official.CONTENT_HASHES
     if is_comparable and not is_official:
         held = {k: official.decoded(x, benchmark.shape, f"{name} {k}") for k, x in parts.items()}
         if len(in_memory := {k: x for k, x in held.items() if x}) == len(parts):
@@ -234,8 +235,8 @@ def _source(parts: dict[str, Part], settings: DataSettings, is_official: bool = 
         classes,
         has_fixed_classes=True,
         is_benchmark=is_official,
-        resembles_benchmark=_has_its_sizes(parts, benchmark),
-        differs_from_benchmark=is_comparable and not is_official,
+        resembles_benchmark=has_its_sizes,
+        differs_from_benchmark=not is_official and (is_comparable or not has_its_sizes),
     )
 
 
@@ -265,7 +266,7 @@ def _in_another_layout(place: Path, settings: DataSettings, expected: str) -> So
         found,
         parts={name: _with_channels(x, benchmark.shape[2]) for name, x in found.parts.items()},
         resembles_benchmark=bool(unproven),
-        differs_from_benchmark=bool(unproven and unproven.differs_from_benchmark),
+        differs_from_benchmark=not unproven or unproven.differs_from_benchmark,
     )
 
 

@@ -96,7 +96,9 @@ def read(settings: DataSettings) -> Source:
         raise UserError(f"data.name is {settings.name!r}. {found}. Set data.path to {expected}.")
     official = LARGE_BENCHMARKS[settings.name][1]["train"]
     has_its_size = "train" in source.parts and len(source.parts["train"].labels) == official
-    return dataclasses.replace(source, resembles_benchmark=has_its_size)
+    return dataclasses.replace(
+        source, resembles_benchmark=has_its_size, differs_from_benchmark=not has_its_size
+    )
 
 
 def read_prepared(prepared: Path, settings: DataSettings) -> Source:
