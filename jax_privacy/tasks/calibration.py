@@ -13,13 +13,15 @@ import numpy as np
 import scipy.optimize
 import scipy.special
 
-# The edges of a histogram's bins: fine near 0, and wide far out, so that they suit any model.
-_EDGES = 0.5 * np.sinh(np.linspace(-4.5, 4.5, 37))
-_BINS = len(_EDGES) - 1
-_CENTRES = (_EDGES[:-1] + _EDGES[1:]) / 2
+from jax_privacy.tasks.score_curve import BINS, EDGES, Curve, Estimate
+
 _SCALES = np.geomspace(0.25, 64, 12)
 # Where their names do not tell, the first of two classes is the positive one below this share.
 RARE_SHARE = 0.4
+# With several labels, about this share of the records may have no answer for one.
+_SHARE_UNKNOWN = 0.1
+# Not all, since clipping makes a model favour common classes more than their numbers warrant.
+_SHARE_PUT_BACK = 0.75
 _NOTHING_FOUND = re.compile(
     r"normal|healthy|benign|neg(ative)?|controls?|no|none|absent|false|(no|non|not)[-_ ].+"
 )
@@ -49,13 +51,27 @@ class Calibration:
         return cls(scale, shift, thresholds, fields["positive"])
 
 
+class Counts(NamedTuple):
+    """The records of each class, with noise of this standard deviation."""
+
+    noisy: np.ndarray
+    deviation: float
+
+    @property
+    def at_least_their_noise(self) -> np.ndarray:
+        """A count that is smaller says only that the class is rare."""
+        return np.asarray(np.maximum(self.noisy, max(self.deviation, 1)))
+
+
 class Aims(NamedTuple):
     """The first two are None unless training was balanced."""
 
-    class_counts: np.ndarray | None
+    class_counts: Counts | None
     class_weights: np.ndarray | None
     sensitivity: float
     positive: int | None
+    # The plan's N.
+    records: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,28 +92,45 @@ class Histograms:
         if self.is_binary:
             with np.errstate(invalid="ignore", over="ignore"):
                 logits, labels = logits[:, 1:] - logits[:, :1], labels[:, None]
-        cells = 1 + np.digitize(logits, _EDGES[1:-1]) + _BINS * labels
+        cells = 1 + np.digitize(logits, EDGES[1:-1]) + BINS * labels
         return np.where((labels >= 0) & np.isfinite(logits), cells, 0).astype(np.float32)
 
     def rows(self, evidence: np.ndarray) -> np.ndarray:
-        return np.asarray(evidence[..., None] == np.arange(1, 2 * _BINS + 1)).reshape(
+        return np.asarray(evidence[..., None] == np.arange(1, 2 * BINS + 1)).reshape(
             len(evidence), -1
         )
 
     def calibration(self, total: np.ndarray, deviation: float) -> Calibration:
-        curves = [_Curve.of(no, yes, deviation) for no, yes in total.reshape(-1, 2, _BINS)]
+        curves = [
+            Curve.of(no, yes, deviation, *self._known_totals(answer))
+            for answer, (no, yes) in enumerate(total.reshape(-1, 2, BINS))
+        ]
         if not self.is_binary:
             return Calibration(
                 tuple(curve.slope for curve in curves),
                 tuple(curve.intercept for curve in curves),
-                tuple(curve.threshold(self.aims) for curve in curves),
+                tuple(curve.threshold(self.aims.sensitivity) for curve in curves),
             )
         (curve,), positive = curves, self.aims.positive
         if positive is None:
             positive = int(1 - curve.prevalence >= RARE_SHARE)
-        threshold = (curve if positive else curve.of_the_other_class()).threshold(self.aims)
+        threshold = (curve if positive else curve.of_the_other_class()).threshold(
+            self.aims.sensitivity
+        )
         thresholds = (1 - threshold, threshold) if positive else (threshold, 1 - threshold)
         return Calibration((curve.slope,) * 2, (0.0, curve.intercept), thresholds, positive)
+
+    def _known_totals(self, answer: int) -> tuple[Estimate | None, Estimate | None]:
+        """How many records say no and how many yes, by the class counts."""
+        if (counts := self.aims.class_counts) is None:
+            return None, None
+        if self.is_binary:
+            no, yes = (Estimate(each, counts.deviation) for each in counts.noisy)
+            return no, yes
+        # The rest say no, but for those whose answer is unknown.
+        rest = self.aims.records - counts.noisy[answer]
+        no = Estimate(rest, float(np.hypot(counts.deviation, _SHARE_UNKNOWN * self.aims.records)))
+        return no, Estimate(counts.noisy[answer], counts.deviation)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,7 +146,9 @@ class Temperatures:
 
     def evidence(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         def overconfidence(scale: float) -> np.ndarray:
-            chances = scipy.special.softmax(scale * logits.astype(np.float64) + self._shift, axis=1)
+            chances = scipy.special.softmax(
+                scale * logits.astype(np.float64) + self._shift(scale), axis=1
+            )
             return np.asarray(chances.max(axis=1) - (chances.argmax(axis=1) == labels))
 
         with np.errstate(invalid="ignore"):
@@ -123,95 +158,38 @@ class Temperatures:
         return evidence
 
     def calibration(self, total: np.ndarray, deviation: float) -> Calibration:
-        # At the smallest scales the shift alone decides, which can be overconfident too.
-        start = int(total.argmin())
+        # At the smallest scales the shift alone decides, and can err either way. So look only from
+        # the last scale that is plainly too timid.
+        start = max([int(total.argmin()), *np.flatnonzero(total < -4 * deviation)])
         rising = scipy.optimize.isotonic_regression(total[start:]).x
-        scale = float(np.exp(np.interp(0, rising, np.log(_SCALES[start:]))))
+        # Of the scales that the noise leaves possible, the one that changes the model least.
+        least, most = np.interp([-deviation, deviation], rising, np.log(_SCALES[start:]))
+        scale = float(np.exp(np.clip(0, least, most)))
         # The class that most exceeds its usual share gives the best balanced accuracy.
-        counts = np.ones(self.classes) if self.aims.class_counts is None else self.aims.class_counts
-        thresholds = counts / counts.sum()
-        return Calibration(
-            (scale,) * self.classes, (*self._shift.tolist(),), (*thresholds.tolist(),)
-        )
+        shift, thresholds = self._shift(scale).tolist(), self._shares.tolist()
+        return Calibration((scale,) * self.classes, tuple(shift), tuple(thresholds))
 
     @property
-    def _shift(self) -> np.ndarray:
-        """A class that training weighed at w was learned as if it were w times as common."""
-        weights = self.aims.class_weights
-        return np.zeros(self.classes) if weights is None else np.log(1 / weights)
+    def _shares(self) -> np.ndarray:
+        """Of each class. Counts that differ only by noise are drawn together (James and Stein)."""
+        if (counts := self.aims.class_counts) is None:
+            return np.full(self.classes, 1 / self.classes)
+        own = counts.at_least_their_noise
+        noise = (self.classes - 2) * counts.deviation**2 / max(own.var() * self.classes, 1e-9)
+        drawn_together = own + min(noise, 1) * (own.mean() - own)
+        return np.asarray(drawn_together / drawn_together.sum())
+
+    def _shift(self, scale: float) -> np.ndarray:
+        """A class that training weighed at w was learned as if it were w times as common.
+
+        A scale below 1 softens how common each class was learned to be, too. Unless that is put
+        back, a rare class seems likelier than usual in every image.
+        """
+        weights = (
+            np.ones(self.classes) if self.aims.class_weights is None else self.aims.class_weights
+        )
+        put_back = _SHARE_PUT_BACK * max(1 - scale, 0) * np.log(weights * self._shares)
+        return np.asarray(put_back - np.log(weights))
 
 
 Calibrator = Histograms | Temperatures
-
-
-@dataclasses.dataclass(frozen=True)
-class _Curve:
-    """Platt's logistic curve from a score to the chance of yes, and the noisy counts under it."""
-
-    slope: float
-    intercept: float
-    edges: np.ndarray
-    counts: np.ndarray
-
-    @classmethod
-    def of(cls, no: np.ndarray, yes: np.ndarray, deviation: float) -> "_Curve":
-        kept = _occupied(no + yes, np.sqrt(2) * deviation)
-        no, yes, scores = no[kept], yes[kept], _CENTRES[kept]
-        counts = np.maximum(no + yes, 1e-9)
-        centre = np.average(scores, weights=counts)
-        spread = max(np.sqrt(np.average((scores - centre) ** 2, weights=counts)), 0.1)
-
-        def residuals(line: np.ndarray) -> np.ndarray:
-            chance = scipy.special.expit(np.exp(line[0]) * (scores - centre) / spread + line[1])
-            # Of the noise in both counts, and of which images happened to be in the data.
-            variance = deviation**2 * (chance**2 + (1 - chance) ** 2) + counts * chance * (
-                1 - chance
-            )
-            misfit = (yes * (1 - chance) - no * chance) / np.sqrt(variance + 0.25)
-            # Weak priors decide where the counts say nothing.
-            return np.array([*misfit, (line[0] - 1) / 2, line[1] / 10])
-
-        start = [0, scipy.special.logit(np.clip(yes.sum() / counts.sum(), 0.01, 0.99))]
-        log_slope, height = scipy.optimize.least_squares(residuals, start, bounds=(-20, 20)).x
-        slope = float(np.exp(log_slope) / spread)
-        # Where the curve expects only one answer, the other's count is nothing but noise.
-        chance = scipy.special.expit(slope * (scores - centre) + height)
-        counts = np.maximum(
-            (chance * yes + (1 - chance) * no) / (chance**2 + (1 - chance) ** 2), 1e-9
-        )
-        return cls(
-            slope, float(height - slope * centre), _EDGES[kept.start : kept.stop + 1], counts
-        )
-
-    def of_the_other_class(self) -> "_Curve":
-        return _Curve(self.slope, -self.intercept, -self.edges[::-1], self.counts[::-1])
-
-    @property
-    def prevalence(self) -> float:
-        return float(self._positives.sum() / self.counts.sum())
-
-    def threshold(self, aims: Aims) -> float:
-        if aims.sensitivity:
-            missed = np.cumsum([0, *self._positives]) / self._positives.sum()
-            found = self._chance(np.interp(1 - aims.sensitivity, missed, self.edges))
-        else:
-            # Calling positive whatever is likelier than usual gives the best balanced accuracy.
-            found = self.prevalence
-        return float(np.clip(found, 1e-9, 1 - 1e-9))
-
-    @property
-    def _positives(self) -> np.ndarray:
-        """By the curve, which is far less noisy than their own counts where they are few."""
-        return np.asarray(
-            self.counts * self._chance((self.edges[:-1] + self.edges[1:]) / 2) + 1e-12
-        )
-
-    def _chance(self, scores: Any) -> Any:
-        return scipy.special.expit(self.slope * scores + self.intercept)
-
-
-def _occupied(counts: np.ndarray, deviation: float) -> slice:
-    """The run of bins that hold more than noise does. The rest would only add their noise."""
-    excess = np.cumsum([0, *(counts - max(0.75 * deviation, 1e-6))])
-    peak = int(counts.argmax())
-    return slice(int(excess[: peak + 1].argmin()), peak + 1 + int(excess[peak + 1 :].argmax()))

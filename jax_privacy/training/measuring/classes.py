@@ -9,7 +9,7 @@ from jax_privacy.data.split import Split
 from jax_privacy.privacy import statistics
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.tasks.calibration import Calibration, Calibrator
+from jax_privacy.tasks.calibration import Calibration, Calibrator, Counts
 
 _RECORDS_AT_ONCE = 256
 # A weight below 1 throws signal away and leaves the noise as it is. So a class is weighed down only
@@ -19,14 +19,12 @@ _IMBALANCE_LEFT, _LEAST_SHARE_KEPT = 8, 0.4
 _LABELS_COUNTED = 4
 
 
-def class_counts(split: Split, classes: int, plan: Plan, secret: Secret) -> np.ndarray:
+def class_counts(split: Split, classes: int, plan: Plan, secret: Secret) -> Counts:
     """They follow from the labels and the secret alone, so a resumed run gets the same."""
     bound = 1.0 if split.labels.ndim == 1 else np.sqrt(_LABELS_COUNTED)
     rows = _by_record(split, lambda at: _has_class(split.labels[at], classes))
     counts = statistics.private_sum(rows, bound, plan, secret, statistics.CLASS_COUNTS)
-    # A count that is smaller than its noise says only that the class is rare.
-    deviation = bound * statistics.noise_multiplier(plan, statistics.CLASS_COUNTS)
-    return np.asarray(np.maximum(counts, max(deviation, 1)))
+    return Counts(counts, bound * statistics.noise_multiplier(plan, statistics.CLASS_COUNTS))
 
 
 def class_weights(counts: np.ndarray, records: int) -> np.ndarray:

@@ -12,12 +12,12 @@ from jax_privacy.privacy import statistics
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.tasks import TASKS
-from jax_privacy.tasks.calibration import Aims
+from jax_privacy.tasks.calibration import Aims, Counts
 from jax_privacy.training.measuring import classes, feature_statistics
 from tests import toys
 
 NAMES = (statistics.MEANS, statistics.COVARIANCE, statistics.CLASS_COUNTS, statistics.CALIBRATION)
-AIMS = Aims(None, None, 0.0, None)
+AIMS = Aims(None, None, 0.0, None, 20)
 
 
 def plan_for(count, sigma):
@@ -59,9 +59,9 @@ def sums(name, last, monkeypatch, sigma=2.0):
     release, size, several = RELEASES[name]
     generator = np.random.default_rng(0)
     value, images = last or (0, 0)
-    values = np.vstack(
-        [generator.normal(size=(40, size)), np.tile(value * np.arange(size), (images, 1))]
-    )
+    with np.errstate(invalid="ignore"):
+        extreme = np.tile(value * np.arange(size), (images, 1))
+    values = np.vstack([generator.normal(size=(40, size)), extreme])
     labels = generator.integers(2, size=(40, size) if several else 40)
     labels = np.concatenate([labels, np.ones((images, *labels.shape[1:]), int)])
     groups = np.concatenate([np.arange(40) // 2, np.full(images, -1)])
@@ -154,7 +154,7 @@ def rare_class(count, seed, rare=1):
 def test_a_rare_class_gets_its_true_risk_and_the_threshold_asked_for(rare, sensitivity):
     (logits, labels), found = rare_class(50_000, 99, rare), []
     for seed in range(9):
-        aims, secret = Aims(None, None, sensitivity, None), Secret.from_seed(seed)
+        aims, secret = Aims(None, None, sensitivity, None, 3200), Secret.from_seed(seed)
         plan = plan_for(3200, 3.1 if sensitivity else 5.3)  # As own_images has them at ε=3.
         task = calibration(*rare_class(3200, seed, rare), None, plan, secret, aims)
         said = task.scores(task.outcomes(logits, labels), labels).predicted
@@ -183,11 +183,11 @@ def test_many_classes_get_their_temperature_and_balanced_thresholds():
         None,
         plan_for(5000, 5.0),
         Secret.from_seed(0),
-        Aims(np.array([40, 30, 20, 10]), weights, 0, None),
+        Aims(Counts(np.array([2000, 1500, 1000, 500]), 5.0), weights, 0, None, 5000),
     )
     error = task.probabilities(logits) - scipy.special.softmax(true_logits, axis=1)
     assert np.abs(error).mean() < 0.02
-    assert task.thresholds(4) == pytest.approx([0.4, 0.3, 0.2, 0.1])
+    assert task.thresholds(4) == pytest.approx([0.4, 0.3, 0.2, 0.1], abs=1e-4)
     assert task.predictions(np.array([[0.5, 0.2, 0.1, 0.2]]), "abcd") == [("d", 0.2)]
 
 
@@ -207,7 +207,7 @@ def test_a_calibration_is_finite_however_little_the_counts_say(size):
 def test_common_classes_are_weighed_down_after_clipping_and_never_up():
     labels = np.repeat([0, 1, 2], [900, 90, 10])
     counts = classes.class_counts(Split(None, labels), 3, plan_for(1000, 0.01), Secret.fresh())
-    weights = classes.class_weights(counts, 1000)
+    weights = classes.class_weights(counts.at_least_their_noise, 1000)
     assert weights[0] < 0.5
     assert (weights[1:] == 1).all()
 
