@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import numbers
 from typing import Any, NotRequired
 
@@ -41,6 +42,7 @@ class PlanJson(GuaranteeJson):
     batch_schedule: NotRequired[list[list[float]]]
     bands: NotRequired[int]
     selection: NotRequired[dict[str, Any]]
+    rounds_noise: NotRequired[bool]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,6 +64,8 @@ class Plan:
     others: tuple[Spend, ...] = ()
     mechanism: Mechanism = dataclasses.field(default_factory=PoissonGaussian)
     selection: Selection | None = None
+    # Whether each noisy sum is rounded to its `grid`.
+    rounds_noise: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.num_examples, numbers.Integral) and self.num_examples >= 1):
@@ -127,11 +131,6 @@ class Plan:
     def hides_size(self) -> bool:
         return any(each.name == RECORD_COUNT for each in self.others)
 
-    @property
-    def mechanisms(self) -> tuple[Spend, ...]:
-        """The name under which programs that call `jax_privacy.plan` know `events`."""
-        return self.events
-
     @functools.cached_property
     def guarantee(self) -> Guarantee:
         return account(self.events, self.delta, self.accountant)
@@ -151,6 +150,15 @@ class Plan:
         """That update's own draw. With bands, `NoiseSupply` mixes earlier ones into it."""
         self.require_step(step)
         return mechanisms.noise(self, secret, step, size)
+
+    def grid(self, noise_multiplier: float) -> float:
+        """The power of two to which a sum with that noise is rounded, or 0 if it is not.
+
+        A float's last bits show the sizes of the two numbers that were added, and so whether a
+        record added anything. Rounding to about σ/1024 clears them, and costs no accuracy.
+        """
+        is_rounded = self.rounds_noise and noise_multiplier > 0
+        return 2.0 ** (math.floor(math.log2(noise_multiplier)) - 10) if is_rounded else 0.0
 
     def require_step(self, step: int) -> None:
         """Randomness exists only for the updates that were paid for, numbered from 0."""
@@ -174,6 +182,8 @@ class Plan:
             found["bands"] = self.bands
         if self.selection:
             found["selection"] = spend_as_json(self.selection)
+        if self.rounds_noise:
+            found["rounds_noise"] = True
         return found
 
     def as_stored(self) -> PlanJson:
@@ -196,4 +206,5 @@ class Plan:
             tuple(map(spend_from_json, record["other_mechanisms"])),
             mechanisms.of(record.get("batch_schedule", ()), int(record.get("bands", 1))),
             selection,
+            bool(record.get("rounds_noise")),
         )

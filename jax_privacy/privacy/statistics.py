@@ -72,6 +72,8 @@ def _finite(rows: np.ndarray) -> np.ndarray:
 
 
 def _with_noise(total: np.ndarray, plan: Plan, secret: Secret, name: str, step: int) -> np.ndarray:
-    # Runs that were begun with the means alone keyed them by this word.
+    # A stream's purpose must never change, or a resumed run would get other noise.
     generator = secret.generator("statistics" if name == MEANS else name, step)
-    return total + noise_multiplier(plan, name, step) * generator.standard_normal(total.shape)
+    sigma = noise_multiplier(plan, name, step)
+    noisy = total + sigma * generator.standard_normal(total.shape)
+    return np.round(noisy / grid) * grid if (grid := plan.grid(sigma)) else noisy

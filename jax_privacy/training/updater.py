@@ -57,8 +57,8 @@ def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch
 def apply(recipe: Recipe, state: State, total: Total, noise: jax.Array) -> State:
     # 5. The devices' sums are added, and then the noise, once. The divisor is always B.
     summed, noises = jax.lax.psum(total.gradient, AXIS), _cut_up(noise, state.weights)
-    batch_size = _batch_size(recipe.plan, state.step)
-    gradient = {name: (summed[name] + noises[name]) / batch_size for name in summed}
+    noisy = {name: _rounded(recipe.plan, summed[name] + noises[name]) for name in summed}
+    gradient = {name: each / _batch_size(recipe.plan, state.step) for name, each in noisy.items()}
     # 6. Optax applies the result, and the average moves once.
     moving = functools.partial(_of_those_that_move, recipe, state.step)
     change, optimizer = recipe.optimizer.update(moving(gradient), state.optimizer, state.weights)
@@ -258,6 +258,11 @@ def _of_those_that_move(recipe: Recipe, step: jax.Array, values: Any) -> Any:
         return values
     waits = step < recipe.head_steps
     return {k: x if k in recipe.head else jnp.where(waits, 0, x) for k, x in values.items()}
+
+
+def _rounded(plan: Plan, noisy: jax.Array) -> jax.Array:
+    grid = plan.grid(plan.noise_multiplier)
+    return jnp.round(noisy / grid) * grid if grid else noisy
 
 
 def _batch_size(plan: Plan, step: jax.Array) -> Any:
