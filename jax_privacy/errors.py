@@ -1,5 +1,6 @@
 """The errors that reach a person as a message, not as a traceback."""
 
+import shlex
 from collections.abc import Sequence
 
 
@@ -38,3 +39,13 @@ def listing(items: Sequence[str], most: int = 20) -> str:
 def first_line(error: BaseException) -> str:
     """The start of a library's message, which may run to pages."""
     return str(error).strip().partition("\n")[0][:200] or type(error).__name__
+
+
+def flag(setting: str, value: object) -> str:
+    """As it is typed in a shell."""
+    return f"--config.{setting}={shlex.quote(str(value))}"
+
+
+def choices(problem: str, *answers: tuple[str, str]) -> str:
+    """A problem, and for each case the flags that settle it, on a line that can be pasted."""
+    return problem + "".join(f"\n  {case}:\n    {flags}" for case, flags in answers)

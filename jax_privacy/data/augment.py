@@ -44,6 +44,8 @@ class Preprocessing:
     std: tuple[float, ...]
     fit: str = "crop"
     window: Window | None = None
+    # An image with no set black or white is taken over its own range, and not refused.
+    stretch: bool = False
 
     @property
     def geometry(self) -> Geometry:
@@ -57,7 +59,7 @@ class Preprocessing:
         return jax.ShapeDtypeStruct((*self.loaded_size, self.channels), kind)
 
     def as_json(self) -> dict[str, Any]:
-        """Fields at their default are left out, as they are in files from before they existed."""
+        """Fields at their default are left out."""
         fields = dataclasses.fields(self)
         return {x.name: value for x in fields if (value := getattr(self, x.name)) != x.default}
 

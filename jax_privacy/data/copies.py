@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jax_privacy import console
-from jax_privacy.errors import listing
+from jax_privacy.errors import UserError, listing
 
 Namer = Callable[[int], str]
 _SHOWN = 5
@@ -19,14 +19,16 @@ def distinct(digests: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """
     _, firsts, owners = np.unique(digests, return_index=True, return_inverse=True)
     disputed = owners[(labels != labels[firsts][owners]).reshape(len(labels), -1).any(axis=1)]
-    return np.sort(np.delete(firsts, disputed))
+    if not len(kept := np.sort(np.delete(firsts, disputed))):
+        raise UserError("Every training image is identical to one that has another label.")
+    return kept
 
 
 def report_merged(digests: np.ndarray, kept: np.ndarray, name: Namer) -> None:
     dropped = np.setdiff1d(np.arange(len(digests)), kept)
     is_merged = np.isin(digests[dropped], digests[kept])
     if len(merged := dropped[is_merged]):
-        console.warn(
+        console.say(
             f"Merged {len(merged):,} copies of training images, since identical images are one "
             f"record. Copies such as:{_names(merged, name)}"
         )
@@ -35,16 +37,6 @@ def report_merged(digests: np.ndarray, kept: np.ndarray, name: Namer) -> None:
         console.warn(
             f"Leaving out {len(disputed):,} training images that are identical to one with another "
             f"label. Give each one label to train on it. Such as:{_names(disputed, name)}"
-        )
-
-
-def warn_if_groups_share(digests: np.ndarray, groups: np.ndarray, name: Namer) -> None:
-    """Copies in two groups are not merged: one group would then decide what another holds."""
-    _, firsts, owners = np.unique(digests, return_index=True, return_inverse=True)
-    if len(shared := np.flatnonzero(groups != groups[firsts][owners])):
-        console.warn(
-            f"{len(shared):,} training images are also in another group. A person with two ids is "
-            f"two records, and is protected less than ε says. Such as:{_names(shared, name)}"
         )
 
 

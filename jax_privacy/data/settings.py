@@ -10,6 +10,18 @@ from ml_collections import ConfigDict
 from jax_privacy.data.images.picture import Geometry, Window
 from jax_privacy.errors import UserError
 
+# data.group_column has this where the user says that each image is of a different person.
+NO_COLUMN = "none"
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """How records are made, where no setting says. A run keeps the rules that it began with."""
+
+    merges_copies: bool = True
+    merges_twin_ids: bool = True
+    halves_by_position: bool = False
+
 
 @dataclasses.dataclass(frozen=True)
 class DataSettings:
@@ -22,6 +34,8 @@ class DataSettings:
     classes: tuple[str, ...] = ()
     public: bool | None = None
     group_column: str = ""
+    group_pattern: str = ""
+    shared_images: str = ""
     holdout: float = 0.1
     path_column: str = "path"
     label_columns: tuple[str, ...] = ("label",)
@@ -30,11 +44,12 @@ class DataSettings:
     image_folder: str = ""
     encoding: str = ""
     window: Window | None = None
+    stretch: bool = False
     fit: str = "crop"
     report_by: tuple[str, ...] = ()
     eval_half: int = 0
-    # Nothing is trained on it, so no ε is at stake.
-    is_only_scored: bool = False
+    ignore_arrays: tuple[str, ...] = ()
+    rules: Rules = Rules()
     # The `data` that a program gave in place of a path.
     arrays: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
     # Where scaled copies of large images may be kept, once that is known.
@@ -57,6 +72,8 @@ class DataSettings:
             classes=tuple(map(str, data.classes)),
             public=data.public,
             group_column=data.group_column,
+            group_pattern=data.group_pattern,
+            shared_images=data.shared_images,
             holdout=data.holdout,
             path_column=data.path_column,
             label_columns=tuple(
@@ -67,11 +84,18 @@ class DataSettings:
             image_folder=data.image_folder,
             encoding=data.encoding,
             window=(float(data.window[0]), float(data.window[1])) if data.window else None,
+            stretch=data.stretch,
             fit=data.fit,
             report_by=tuple(map(str, data.report_by or ())),
             eval_half=data.eval_half,
+            ignore_arrays=tuple(map(str, data.ignore_arrays)),
             arrays=arrays,
         )
+
+    @property
+    def named_column(self) -> str:
+        """The column of groups that the user has named, if any."""
+        return "" if self.group_column.casefold() == NO_COLUMN else self.group_column
 
     def changed(self, settings: Mapping[str, str]) -> "DataSettings":
         """With these settings of text, by their names in a config."""

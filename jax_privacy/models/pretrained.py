@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from jax_privacy import console, safe_pickle
+from jax_privacy import safe_pickle
 from jax_privacy.errors import UserError
 from jax_privacy.models.architecture import Architecture, BuiltIn, Statistics
 from jax_privacy.models.registry import NETWORKS
@@ -44,6 +44,8 @@ class Pretrained:
     image_size: int | None = None
     # The height, width and channels that a release was trained on. Empty for other sources.
     input_shape: tuple[int, ...] = ()
+    # The file that should give its `statistics` is missing, so they are only the usual ones.
+    statistics_are_guessed: bool = False
 
 
 def load(name_or_path: str) -> Pretrained:
@@ -111,23 +113,26 @@ def _from_hub_layout(folder: Path, source: str) -> Pretrained:
     config = json.loads((folder / _HUB_FILES[0]).read_bytes())
     architecture = _architecture_in(config, source)
     weights = architecture.converted(safetensors.numpy.load_file(folder / _HUB_FILES[1]))
-    statistics, size = _inputs(config, folder, source)
+    statistics, size = _inputs(config, folder)
     statistics = statistics or architecture.statistics
     return Pretrained(
-        source, architecture, weights, statistics, classes=_classes(config), image_size=size
+        source,
+        architecture,
+        weights,
+        statistics,
+        classes=_classes(config),
+        image_size=size,
+        statistics_are_guessed=not ("architecture" in config or (folder / _PREPROCESSOR).exists()),
     )
 
 
-def _inputs(
-    config: dict[str, Any], folder: Path, source: str
-) -> tuple[Statistics | None, int | None]:
+def _inputs(config: dict[str, Any], folder: Path) -> tuple[Statistics | None, int | None]:
     """The normalisation and the size that a model's own files give."""
     if "architecture" in config:  # timm's, whose older files keep these at the top level.
         stated = config.get("pretrained_cfg", config)
         statistics = (tuple(stated["mean"]), tuple(stated["std"])) if "mean" in stated else None
         return statistics, stated.get("input_size", [None])[-1]
     if not (folder / _PREPROCESSOR).exists():
-        console.warn(f"{source} has no {_PREPROCESSOR}, so the usual normalisation is assumed.")
         return None, None
     stated = json.loads((folder / _PREPROCESSOR).read_bytes())
     size = stated.get("crop_size") or stated.get("size")

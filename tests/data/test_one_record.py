@@ -68,7 +68,7 @@ def summed(records, model, grouped):
             "data.image_size": 4,
             "data.classes": ("a", "b"),
             "data.num_examples": 4,
-            "data.group_column": "patient" if grouped else "",
+            "data.group_column": "patient" if grouped else "none",
             "data.images_per_group": 3,
             "augment.flip": False,
             "augment.crop_padding": 0,
@@ -175,15 +175,6 @@ def test_public_data_keeps_its_copies_and_says_so(here):
     assert (
         "Each copy of an image counts as a record" in (here / "run/release/privacy.md").read_text()
     )
-
-
-def test_an_image_in_two_groups_gets_a_warning(here, capsys):
-    shutil.copy(here / "img/a/0.png", here / "copy.png")
-    rows = [("img/a/0.png", "a", 1), ("copy.png", "a", 2), ("img/b/1.png", "b", 3)]
-    table = own.as_table(here, ["patient"], rows)
-    config = own.config({**table, "data.group_column": "patient", "data.holdout": 0.0})
-    assert len(Setup(config).records()) == 3
-    assert "also in another group" in capsys.readouterr().err
 
 
 @pytest.mark.slow

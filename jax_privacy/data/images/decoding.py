@@ -27,13 +27,13 @@ from jax_privacy.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "AVIF")
 # Files are known by their content. These are only for finding one by its name.
-USUAL_EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp")
-EXTENSIONS = (*USUAL_EXTENSIONS, ".gif", ".avif", ".dcm", ".dicom", ".ima")
+EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp",
+              ".gif", ".avif", ".dcm", ".dicom", ".ima")  # fmt: skip
 MOST_BYTES = 1 << 30
 _VOLUMES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".mgz")
 
 
-def read_file(path: str) -> bytes:
+def read_file(path: str, most: int = -1) -> bytes:
     if "\0" in path:
         raise UnreadableImage("not a path")
     if path.casefold().endswith(_VOLUMES):
@@ -45,11 +45,17 @@ def read_file(path: str) -> bytes:
         if status.st_size > MOST_BYTES:
             raise UnreadableImage(f"larger than the limit of {MOST_BYTES >> 30} GiB")
         with open(path, "rb") as file:
-            return file.read()
+            return file.read(most)
     except FileNotFoundError:
         raise UnreadableImage("missing") from None
     except OSError as error:
         raise UnreadableImage(f"cannot be read ({error.strerror})") from None
+
+
+def read_if_dicom(path: str) -> bytes:
+    """Of any other file, only the start is read."""
+    start = read_file(path, dicom.MARK_LENGTH)
+    return read_file(path) if dicom.is_dicom(start) else start
 
 
 def decode(content: bytes, geometry: Geometry) -> Picture:

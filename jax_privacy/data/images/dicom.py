@@ -7,11 +7,12 @@ own messages, which may.
 import importlib.util
 import io
 import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from jax_privacy.data.images import dicom_tables
+from jax_privacy.data.images import dicom_tables, library_settings
 from jax_privacy.data.images.dicom_tables import Table
 from jax_privacy.data.images.picture import (
     VOLUME_ADVICE,
@@ -22,6 +23,11 @@ from jax_privacy.data.images.picture import (
     eight_bits,
 )
 
+# The fields that show whose an image is.
+PATIENT = "PatientID"
+WHOSE = (PATIENT, "PatientName", "StudyInstanceUID")
+NOBODYS = ("",) * len(WHOSE)
+MARK_LENGTH = 132
 _DEFLATED = b"1.2.840.10008.1.2.1.99"
 _MOST_INFLATED_BYTES = 1 << 28
 # pydicom fails where one of these is present but empty.
@@ -35,6 +41,18 @@ _DISPLAY_SEQUENCES = ("PixelValueTransformationSequence", "FrameVOILUTSequence")
 def is_dicom(content: bytes) -> bool:
     """Old files have no preamble, and begin with an element of group 2 or 8."""
     return content[128:132] == b"DICM" or content[:2] in (b"\x02\x00", b"\x08\x00")
+
+
+def whose(read: Callable[[Any], bytes], place: Any) -> tuple[str, ...]:
+    """The fields of `WHOSE` in what `read` gives for `place`. They are blank if it is not DICOM."""
+    try:
+        if not is_dicom(content := read(place)):
+            return NOBODYS
+        with library_settings.quiet_pydicom:
+            header = _parse(content)
+            return tuple(str(header.get(name) or "").strip() for name in WHOSE)
+    except Exception:  # What is wrong with it is reported when its pixels are read.
+        return NOBODYS
 
 
 def shown(

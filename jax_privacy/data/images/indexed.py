@@ -165,6 +165,41 @@ class ListedImages:
         return read_each(self, indices, geometry)
 
 
+def taking(images: Images, indices: np.ndarray, called: str) -> Images:
+    """Only those at these indices. `called` tells them from the rest, where they have no names."""
+    if isinstance(images, EncodedImages):
+        name, read = images.name, images.content
+        return EncodedImages(
+            len(indices),
+            lambda at: name(indices[at]),
+            lambda at: read(indices[at]),
+            images.channels,
+        )
+    assert isinstance(images, ArrayImages | ListedImages)
+    origin = f"{images.origin} ({called})"
+    if isinstance(images, ListedImages):
+        return ListedImages([images.items[index] for index in indices.tolist()], origin)
+    stored = None if images.stored is None else images.stored[indices]
+    return type(images)(images.pixels[indices], origin, stored)
+
+
+def content(images: Images, index: int) -> bytes:
+    """An image as it is stored, whatever the settings."""
+    try:
+        if isinstance(images, EncodedImages):
+            return images.content(index)
+        if isinstance(images, ArrayImages):
+            return bytes(
+                (images.pixels if images.stored is None else images.stored)[index].tobytes()
+            )
+        assert isinstance(images, ListedImages)
+        if isinstance(item := images.items[index], str | os.PathLike):
+            return decoding.read_file(os.fspath(item))
+        return np.asarray(item).tobytes()
+    except (OSError, ValueError):  # It is missing or damaged, which is reported when it is read.
+        return b""
+
+
 def without_window(images: Images) -> Images:
     """The same images as any run would read them, whatever its data.window."""
     if isinstance(images, ArrayImages) and images.stored is not None:

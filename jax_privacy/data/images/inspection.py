@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from jax_privacy import console
+from jax_privacy.data.images import likeness
 from jax_privacy.data.images.indexed import ArrayImages, Images, digest, in_parallel
 from jax_privacy.data.images.picture import (
     FEW_LEVELS,
@@ -13,7 +14,11 @@ from jax_privacy.data.images.picture import (
     Note,
     UnreadableImage,
 )
-from jax_privacy.errors import UserError, listing
+from jax_privacy.errors import UserError, choices, flag, listing
+
+_MOST_THUMBNAILS = 200_000
+# Up to this share of deep images may just be dark.
+_SHARE_COLLAPSED = 0.1
 
 
 @dataclasses.dataclass
@@ -28,6 +33,11 @@ class Inspection:
         default_factory=lambda: {note: [] for note in Note}
     )
     count: int = 0
+    # The digests of images that have one value throughout, and so show nobody.
+    blanks: set[bytes] = dataclasses.field(default_factory=set)
+    # By digest, for `likeness`.
+    keeps_thumbnails: bool = False
+    thumbnails: dict[bytes, np.ndarray] = dataclasses.field(default_factory=dict)
 
     def pixels(self, images: Images, index: int) -> np.ndarray | str:
         """One image, or else what is wrong with it. Several threads may call this at once."""
@@ -48,7 +58,18 @@ class Inspection:
 
         def look(index: int) -> bytes | str:
             found = self.pixels(images, index)
-            return found if isinstance(found, str) else digest(found)
+            if isinstance(found, str):
+                return found
+            known_as = digest(found).rstrip(b"\0")  # As NumPy gives it back.
+            if found.flat[0] == found.flat[-1] and not np.ptp(found):
+                self.blanks.add(known_as)
+            if (
+                self.keeps_thumbnails
+                and found.ndim == 3
+                and len(self.thumbnails) < _MOST_THUMBNAILS
+            ):
+                self.thumbnails[known_as] = likeness.thumbnail(found)
+            return known_as
 
         self.count += len(indices)
         digests = np.zeros(len(indices), "S16")
@@ -62,35 +83,44 @@ class Inspection:
                 digests[position] = each
         return digests
 
-    def doubts(self) -> list[str]:
-        """Signs that the images are being misread. Lesser ones are only warned of, here."""
+    def telling_digests(self, images: Images) -> np.ndarray:
+        """`without_blanks` of them all."""
+        return self.without_blanks(self.digests(images, np.arange(len(images))))
+
+    def without_blanks(self, digests: np.ndarray) -> np.ndarray:
+        """With b"" for each blank image, since to share one says nothing of two people."""
+        return np.where(np.isin(digests, np.array([*self.blanks], "S16")), b"", digests)
+
+    def doubts(self, may_stretch: bool) -> list[str]:
+        """Signs that the images are being misread."""
         collapsed, stretched, flat, stacks = (sorted(self.noted[note]) for note in Note)
         setting = (
-            "Set data.window to the values that should be black and white, such as 0,4095 for 12 "
-            "bits or -1000,400 for CT. Take them from the scanner or a convention, not from these "
-            "images."
+            "Set data.window to the values that should be black and white. Take them from the "
+            "scanner or a convention, not from these images."
+        )
+        windows = (
+            ("For soft tissue in CT", flag("data.window", "-160,240")),
+            ("For CT, from the lungs to the bones", flag("data.window", "-1000,400")),
         )
         found = []
-        if collapsed:
-            message = (
-                f"{len(collapsed):,} images use so little of their type's range "
-                f"that it leaves them {FEW_LEVELS} grey levels or fewer. {setting} Such as:"
-                + listing(collapsed[:3])
+        if len(collapsed) > _SHARE_COLLAPSED * self.count:
+            problem = (
+                f"{len(collapsed):,} images use so little of their type's range that it leaves "
+                f"them {FEW_LEVELS} grey levels or fewer. {setting} Such as:"
             )
-            # A few may just be dark.
-            if 2 * len(collapsed) > self.count:
-                found.append(message)
-            else:
-                console.warn(message)
-        if stretched:
-            console.warn(
-                f"{len(stretched):,} images have no set black or white, so each is stretched over "
-                f"its own range, and the same grey means other values in others. {setting}"
+            twelve_bits = "For a sensor of 12 bits", flag("data.window", "0,4095")
+            found.append(choices(problem + listing(collapsed[:3]), twelve_bits))
+        if stretched and not may_stretch:
+            problem = (
+                f"{len(stretched):,} images have no set black or white. Each over its own range, "
+                f"the same grey would mean other values in others. {setting} Such as:"
             )
+            no_units = "If the values have no units, as in MRI", flag("data.stretch", "true")
+            found.append(choices(problem + listing(stretched[:3]), *windows, no_units))
         if 2 * len(flat) > self.count:
-            console.warn(
-                f"data.window leaves most images with {FEW_LEVELS} grey "
-                f"levels or fewer. Is it in their units? Such as:{listing(flat[:3])}"
+            found.append(
+                f"data.window leaves most images with {FEW_LEVELS} grey levels or fewer. Give one "
+                f"that is narrower, and in their own units. Such as:{listing(flat[:3])}"
             )
         if stacks:
             found.append(

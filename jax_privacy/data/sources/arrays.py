@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from jax_privacy import console
-from jax_privacy.data.images import decoding
 from jax_privacy.data.images.indexed import (
     ArrayImages,
     FeatureVectors,
@@ -28,7 +27,6 @@ from jax_privacy.data.sources.source import (
     Source,
     named_classes,
     numbered_classes,
-    part_by_hash,
 )
 from jax_privacy.errors import UserError
 
@@ -43,6 +41,8 @@ class Given:
     labels: Any
     groups: Any
     origin: str
+    # Other arrays with a value for each image, which may show whose it is.
+    columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 def read(settings: DataSettings) -> Source:
@@ -78,7 +78,6 @@ def source_of(given: dict[str, Given], settings: DataSettings, origin: str) -> S
     lengths = {isinstance(x.images, FeatureVectors) and x.images.channels for x in parts.values()}
     if len(lengths) > 1:
         raise UserError(f"The parts of {origin} must all be images, or vectors of one length.")
-    parts = _with_one_spelling_of_groups(parts)
     kinds = {(part.labels.dtype == object, part.labels.shape[1:]) for part in parts.values()}
     if len(kinds) > 1:
         raise UserError(f"The parts of {origin} have different kinds of label. Make them alike.")
@@ -95,10 +94,12 @@ def source_of(given: dict[str, Given], settings: DataSettings, origin: str) -> S
         warn_if_one_hot(np.concatenate([part.labels for part in parts.values()]))
     else:
         classes = numbered_classes(parts, settings.classes, (), origin)
-    if is_held_out := list(parts) == ["train"]:
-        parts = _hold_out(parts["train"], settings.holdout)
     return Source(
-        parts, classes, doubts=tuple(doubts), has_fixed_classes=bool(row), is_held_out=is_held_out
+        parts,
+        classes,
+        doubts=tuple(doubts),
+        has_fixed_classes=bool(row),
+        is_held_out=list(parts) == ["train"],
     )
 
 
@@ -187,7 +188,14 @@ def _part(given: Given, window: Window | None) -> Part:
         groups = np.array([names.cell_text(each) for each in ids.tolist()], object)
         if ids.ndim > 1 or any(not each or names.is_missing(each) for each in groups):
             raise UserError(f"The groups of {given.origin} must be one id for every image.")
-    return Part(images, _labels(labels, given.origin), groups)
+    columns = {
+        name: np.array([names.cell_text(each) for each in cells.ravel().tolist()], object)
+        for name, cells in given.columns.items()
+    }
+    items = images.items if isinstance(images, ListedImages) else ()
+    paths = [os.fspath(x) for x in items if isinstance(x, str | os.PathLike)]
+    paths = paths if len(paths) == len(images) else []
+    return Part(images, _labels(labels, given.origin), groups, columns=columns, paths=paths)
 
 
 def _column(values: Any, name: str, origin: str, count: int) -> np.ndarray:
@@ -230,16 +238,6 @@ def _labels(labels: np.ndarray, origin: str) -> np.ndarray:
     return labels.astype(np.int64)
 
 
-def _with_one_spelling_of_groups(parts: dict[str, Part]) -> dict[str, Part]:
-    ids = {name: part.groups for name, part in parts.items() if part.groups is not None}
-    spelling = names.one_spelling(each for own in ids.values() for each in own)
-    names.warn_of_twin_ids(spelling.values())
-    return parts | {
-        name: dataclasses.replace(parts[name], groups=np.array([spelling[x] for x in own], object))
-        for name, own in ids.items()
-    }
-
-
 def _with_numbered_labels(
     parts: dict[str, Part], declared: tuple[str, ...], origin: str
 ) -> tuple[dict[str, Part], tuple[str, ...], list[str]]:
@@ -257,37 +255,11 @@ def _with_numbered_labels(
         )
         for name, part in parts.items()
     }
-    names.warn_of_case_twins(classes)
-    return numbered, classes, [] if declared else names.doubts_about_labels(classes)
-
-
-def _hold_out(everything: Part, share: float) -> dict[str, Part]:
-    images, groups = everything.images, everything.groups
-    assert isinstance(images, ArrayImages | ListedImages)
-    if isinstance(images, ListedImages):
-        items = images.items
-    else:
-        items = images.pixels if images.stored is None else images.stored
-    keys = map(_content, items) if groups is None else groups
-    homes = np.array([part_by_hash(key, share) for key in keys])
-
-    def part(name: str) -> Part:
-        taken, origin = np.flatnonzero(homes == name), f"{images.origin} ({name} share)"
-        if isinstance(images, ListedImages):
-            own: Images = ListedImages([items[index] for index in taken.tolist()], origin)
-        else:
-            stored = None if images.stored is None else images.stored[taken]
-            own = type(images)(images.pixels[taken], origin, stored)
-        return Part(own, everything.labels[taken], None if groups is None else groups[taken])
-
-    return {str(name): part(name) for name in np.unique(homes)}
-
-
-def _content(item: Any) -> bytes:
-    """What an image is held out by. No setting changes it, and nor does moving a file."""
-    try:
-        if isinstance(item, str | os.PathLike):
-            return decoding.read_file(os.fspath(item))
-        return np.asarray(item).tobytes()
-    except (OSError, ValueError):  # It is missing or damaged, which is reported when it is read.
-        return b""
+    if declared:
+        return numbered, classes, []
+    every_label = (spelling[x] for part in parts.values() for x in part.labels)
+    return (
+        numbered,
+        classes,
+        names.doubts_about_labels(classes) + names.doubts_about_spelling(every_label),
+    )

@@ -2,12 +2,12 @@
 
 import collections
 import datetime
+import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jax_privacy import console
 from jax_privacy.errors import listing
 
 # Ends each doubt about the classes, since a list of them settles what was meant.
@@ -17,9 +17,10 @@ _MISSING = re.compile(
     r"#(N/A|NULL!|REF!|VALUE!|NAME\?|DIV/0!|NUM!)|N/?A|n/a|NaN|nan|NULL|null|<NA>|\\N"
 )
 _WHOLE_WITH_A_POINT = re.compile(r"(-?\d+)[.,]0+")
-_LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)")
 # As Python, and so pandas, writes a list into a cell.
 LIST = re.compile(r"\[(.*)\]")
+# A misspelt label is rare beside the right one, which tells it from a pair such as "type a/b".
+_RARER_BY = 10
 _SEPARATORS = ("|", ";", ",", "+", "/", " ")
 
 
@@ -47,16 +48,16 @@ def is_missing(text: str) -> bool:
     return bool(_MISSING.fullmatch(text))
 
 
+def plain(name: str) -> str:
+    whole = _WHOLE_WITH_A_POINT.fullmatch(name)
+    return whole[1] if whole else " ".join(name.split())
+
+
 def one_spelling(written: Iterable[str], declared: Sequence[str] = ()) -> dict[str, str]:
     """The name to use for each. `1.0` joins `1`, and a no-break space joins a plain one.
 
     A name with no such twin stays as it is written.
     """
-
-    def plain(name: str) -> str:
-        whole = _WHOLE_WITH_A_POINT.fullmatch(name)
-        return whole[1] if whole else " ".join(name.split())
-
     twins = collections.defaultdict(set)
     for name in written:
         twins[plain(name)].add(name)
@@ -101,28 +102,30 @@ def _joined_labels(classes: Sequence[str], separator: str) -> list[str]:
 
 
 def case_twins(names: Iterable[str]) -> list[str]:
-    return _twins(names, str.casefold)
-
-
-def _twins(names: Iterable[str], plain: Callable[[str], str]) -> list[str]:
     alike = collections.defaultdict(list)
     for name in sorted(set(names)):
-        alike[plain(name)].append(name)
+        alike[name.casefold()].append(name)
     return [" and ".join(map(repr, each)) for each in alike.values() if len(each) > 1]
 
 
-def warn_of_case_twins(labels: Iterable[str]) -> None:
-    if twins := case_twins(labels):
-        console.warn(
-            f"These labels differ only in case, and count as different:{listing(twins, 5)}"
-        )
+def doubts_about_spelling(labels: Iterable[str]) -> list[str]:
+    """From each image's labels."""
+    counts = collections.Counter(labels)
+    commonest = counts.most_common()
+    suspects = case_twins(counts) + [
+        f"{rare!r} and {common!r}"
+        for rare, few in commonest[-200:]
+        for common, many in commonest[:200]
+        if many >= _RARER_BY * few and _is_slip(rare.casefold(), common.casefold())
+    ]
+    problem = "These labels look like one that is spelled in two ways, but would be two classes."
+    return [f"{problem} Mend them. {IF_MEANT}{listing(suspects, 5)}"] if suspects else []
 
 
-def warn_of_twin_ids(ids: Iterable[str]) -> None:
-    """A spreadsheet drops the zeros of an id that is typed as a number."""
-    if twins := _twins(ids, lambda name: _LEADING_ZEROS.sub("", name.casefold())):
-        console.warn(
-            "These group ids differ only in case or in leading zeros, and count as different "
-            "people. The stated ε does not hold for a person who has two ids, so write each "
-            f"person's in one way:{listing(twins, 5)}"
-        )
+def _is_slip(first: str, second: str) -> bool:
+    return (
+        first != second
+        and abs(len(first) - len(second)) <= 1
+        and re.findall(r"\d+", first) == re.findall(r"\d+", second)
+        and difflib.SequenceMatcher(None, first, second).ratio() >= 0.8
+    )

@@ -1,17 +1,19 @@
 """NumPy archives, with MedMNIST's key names, Keras's, or others like them."""
 
+import dataclasses
 import re
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from jax_privacy import console
+from jax_privacy.data.people import ids
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import archives, arrays
 from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source
-from jax_privacy.errors import UserError
+from jax_privacy.errors import UserError, choices, flag
 
 _ROLES = {
     **dict.fromkeys(("images", "x"), "images"),
@@ -22,11 +24,23 @@ _ROLES = {
 
 def read(settings: DataSettings) -> Source:
     path = settings.existing_path("an .npz file with train_images and train_labels")
-    return arrays.source_of(_given_in(path), settings, str(path))
+    given, others = _given_in(path, settings.ignore_arrays)
+    found = arrays.source_of(given, settings, str(path))
+    if settings.public or not others:
+        return found
+    doubt = choices(
+        f"{path} has arrays that would be left out: {', '.join(others)}. Name each like "
+        "train_images, val_labels or test_groups to have it read.",
+        (
+            "If they are not needed",
+            flag("data.ignore_arrays", ",".join([*settings.ignore_arrays, *others])),
+        ),
+    )
+    return dataclasses.replace(found, doubts=(*found.doubts, doubt))
 
 
 def read_parts(path: Path) -> dict[str, Part]:
-    given = _given_in(path)
+    given, _ = _given_in(path, ())
     return {name: arrays.array_part(x.images, x.labels, x.origin) for name, x in given.items()}
 
 
@@ -42,13 +56,15 @@ def _has_groups(settings: DataSettings) -> bool:
 READER = Reader(read, has_groups=_has_groups)
 
 
-def _given_in(path: Path) -> dict[str, arrays.Given]:
+def _given_in(path: Path, ignored: tuple[str, ...]) -> tuple[dict[str, arrays.Given], list[str]]:
+    """Each part; and the keys of other arrays that are long enough to be about the images."""
     try:
         archives.require_modest_zip(path)
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-            present = list(archive.files)
+            present = [key for key in archive.files if key not in ignored]
             keys = _by_part(present, str(path))
             found = {key: np.asarray(archive[key]) for x in keys.values() for key in x.values()}
+            others = {key: _if_plain(archive, key) for key in present if key not in found}
     except UserError:
         raise
     except Exception as error:  # zipfile, zlib and NumPy each have their own for a damaged file.
@@ -58,17 +74,37 @@ def _given_in(path: Path) -> dict[str, arrays.Given]:
             f"{path} holds {', '.join(present) or 'nothing'}. It needs both images and labels for "
             "each part, such as train_images and train_labels, or x_train and y_train."
         )
-    if left_out := [key for key in present if key not in found]:
-        console.warn(f"Leaving out these arrays of {path}: {', '.join(left_out)}.")
-    return {
+    sizes = {part: len(np.atleast_1d(found[roles["labels"]])) for part, roles in keys.items()}
+    columns: dict[str, dict[str, np.ndarray]] = {part: {} for part in keys}
+    for key, values in list(others.items()):
+        words = re.split(r"[_ -]", key)
+        part = next(
+            (PART_NAMES[x.casefold()] for x in words if x.casefold() in PART_NAMES), "train"
+        )
+        name = "_".join(x for x in words if x.casefold() not in PART_NAMES)
+        if values is not None and values.size == sizes.get(part) and ids.names_a_person(name):
+            columns[part][name] = others.pop(key)
+        elif values is not None and values.ndim < 3 and values.size < min(sizes.values()):
+            del others[key]  # Such as the classes' names, or a version.
+    given = {
         part: arrays.Given(
             found[roles["images"]],
             found[roles["labels"]],
             found.get(roles.get("groups", "")),
             f"{path}: {roles['images']}",
+            columns[part],
         )
         for part, roles in keys.items()
     }
+    return given, list(others)
+
+
+def _if_plain(archive: Any, key: str) -> Any:
+    """None for an array of objects, which only a pickle could give."""
+    try:
+        return np.asarray(archive[key])
+    except ValueError:
+        return None
 
 
 def _by_part(keys: Iterable[str], origin: str) -> dict[str, dict[str, str]]:

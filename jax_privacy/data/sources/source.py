@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from jax_privacy.data.images import indexed
 from jax_privacy.data.images.indexed import Images
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
@@ -35,6 +36,25 @@ class Part:
     groups: np.ndarray | None = None
     # Each image's cell in each column of data.report_by.
     attributes: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    # What may show whose each image is: its cell in other columns, and the path of its file.
+    columns: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    paths: Sequence[str] = ()
+    # An image is put on its side by its path, and not by its content.
+    is_keyed_by_path: bool = False
+
+    def key(self, index: int) -> str | bytes:
+        """What decides an image's side. No setting changes it, and nor does another image."""
+        return self.paths[index] if self.is_keyed_by_path else indexed.content(self.images, index)
+
+    def taking(self, indices: np.ndarray, called: str) -> "Part":
+        return Part(
+            indexed.taking(self.images, indices, called),
+            self.labels[indices],
+            None if self.groups is None else self.groups[indices],
+            {name: cells[indices] for name, cells in self.attributes.items()},
+            paths=[self.paths[at] for at in indices.tolist()] if self.paths else (),
+            is_keyed_by_path=self.is_keyed_by_path,
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,8 +73,19 @@ class Source:
     resembles_benchmark: bool = False
     # It has a benchmark's name, but other sizes, or content that was compared and is other.
     differs_from_benchmark: bool = False
-    # It came with no splits, so the test part was made by data.holdout.
+    # It came with no splits, as one part called train, so data.holdout makes the test part.
     is_held_out: bool = False
+    has_class_folders: bool = False
+    has_columns: bool = False
+
+    def with_groups(self, groups: np.ndarray) -> "Source":
+        """`groups` has an id for each image, through the parts in order."""
+        pieces = np.split(groups, np.cumsum([len(x.labels) for x in self.parts.values()])[:-1])
+        parts = {
+            name: dataclasses.replace(part, groups=own)
+            for (name, part), own in zip(self.parts.items(), pieces, strict=True)
+        }
+        return dataclasses.replace(self, parts=parts)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +100,8 @@ class Reader:
     # The public collection that its images are from. Empty for a user's own.
     collection: str = ""
     ships_with_package: bool = False
-    has_columns: bool = False
+    # With no data.path, it is the public benchmark itself.
+    is_downloaded: bool = False
     # Whether the data comes with groups of its own, which are then always used.
     has_groups: Callable[[DataSettings], bool] = lambda _: False
 
@@ -79,10 +111,6 @@ def stable_fraction(key: str | bytes, purpose: str) -> float:
     if isinstance(key, str):
         key = unicodedata.normalize("NFC", key).encode(errors="surrogatepass")
     return int.from_bytes(hashlib.sha256(purpose.encode() + b"/" + key).digest()[:6]) / 2**48
-
-
-def part_by_hash(key: str | bytes, holdout: float) -> str:
-    return "test" if stable_fraction(key, "holdout") < holdout else "train"
 
 
 def named_classes(found: Iterable[str], declared: Sequence[str]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import jax_privacy
-from jax_privacy.data import dataset
+from jax_privacy.data import dataset, doubts
 from jax_privacy.data.images import decoding
 from jax_privacy.data.images.picture import Geometry, Note
 from jax_privacy.data.settings import DataSettings
@@ -83,10 +83,13 @@ def save_twins(folder, high, dark=0):
             Image.fromarray(values).save(path)
 
 
-def test_a_few_dark_images_are_only_warned_of(tmp_path, capsys):
+def test_a_few_dark_images_are_refused_until_the_window_says_that_they_are_meant(tmp_path):
     save_twins(tmp_path, 65535, dark=3)
-    assert not dataset.load(DataSettings("folder", str(tmp_path / "deep"))).doubts
-    assert "3 images use so little" in capsys.readouterr().err
+    (doubt,) = dataset.load(DataSettings("folder", str(tmp_path / "deep"))).doubts
+    assert "3 images use so little" in doubt
+    assert not dataset.load(
+        DataSettings("folder", str(tmp_path / "deep"), window=(0, 65535))
+    ).doubts
 
 
 @pytest.mark.slow
@@ -100,6 +103,7 @@ def test_twelve_bit_scans_are_refused_without_a_window_and_with_it_are_their_twi
     found = {}
     for name, window in (("eight", ""), ("deep", "0,4095")):
         config = own.config({"data.path": name, "data.window": window, "privacy.seed": 0})
+        config.data.classes = "a", "b"
         jax_privacy.train(config, f"{name}-run")
         model = jax_privacy.load_model(f"{name}-run", config)
         files = sorted(here.glob(f"{name}/*/*"))
@@ -119,7 +123,7 @@ def test_a_run_that_began_before_its_data_was_doubted_can_finish(here, monkeypat
     save_twins(here, 4095)
     config = own.config({"data.path": "deep"})
     with monkeypatch.context() as earlier:
-        earlier.setattr(dataset, "refuse_doubts", lambda _: None)
+        earlier.setattr("jax_privacy.data.doubts.refuse", lambda _: None)
         helpers.crash_after(3, config, "run")
     assert jax_privacy.train(config, "run")["steps"] == 4
     assert "A new run would be refused" in capsys.readouterr().err
@@ -133,7 +137,7 @@ def test_volumes_are_refused_with_how_to_give_slices(here):
     assert jax_privacy.plan(own.config())
     pages[1].save(here / "img/a/stack.tif", save_all=True, append_images=pages)
     with pytest.raises(UserError, match=r"(?s)Save each slice.*stack\.tif"):
-        dataset.refuse_doubts(dataset.load(DataSettings.of(own.config())).doubts)
+        doubts.refuse(dataset.load(DataSettings.of(own.config())).doubts)
     (here / "img/a/brain.nii.gz").write_bytes(b"\x1f\x8b")
     with pytest.raises(UserError, match=r"brain\.nii\.gz: a volume\. Save each slice"):
         dataset.load(DataSettings.of(own.config()))

@@ -231,7 +231,7 @@ def test_files_with_no_extension_train_and_no_header_field_reaches_any_output(he
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.replace(b"1.2.3.4.5", b"Zzyzx.4.5"))
     (here / "scans/DICOMDIR").write_bytes(b"an index")
-    flags = own.flags({"data.path": "scans"})
+    flags = own.flags({"data.path": "scans", "data.classes": "a,b", "data.group_column": "none"})
     outcomes = [
         command("check", *flags, "--sheet=run.png"),
         command("train", *flags, "--workdir=run"),

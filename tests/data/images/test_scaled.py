@@ -25,6 +25,7 @@ def test_training_and_predicting_decode_each_once_and_learn_the_same(
     here, decodes, command, monkeypatch
 ):
     config = own.config({"data.path": "large", "data.image_size": 8, "privacy.seed": 0})
+    config.data.classes = "a", "b"
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**12))
     jax_privacy.train(config, "kept")
     assert len(decodes) == 12

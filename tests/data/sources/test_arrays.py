@@ -44,7 +44,7 @@ def test_arrays_pillow_images_and_paths_are_the_same_data(tmp_path):
 
 @pytest.mark.slow
 def test_predict_takes_whatever_train_takes_and_one_image_gets_one_label(here):
-    config = own.config({"data.image_size": 8})
+    config = own.config({"data.image_size": 8, "data.classes": "x,y,z"})
     data = {"train": {"images": IMAGES, "labels": np.array(["x", "y", "z"])[LABELS]}}
     assert (
         jax_privacy.plan(config, data).num_examples
@@ -64,7 +64,8 @@ def test_predict_takes_whatever_train_takes_and_one_image_gets_one_label(here):
         assert (model.probabilities(image) == model.probabilities(["one.png"])).all()
     assert len(model.predict(one[..., 0])) == 1
     assert model.predict([]) == []
-    assert model.evaluate(config, {"test": data["train"]})["evaluation_examples"] == 30
+    unseen = {**data["train"], "images": 255 - IMAGES}
+    assert model.evaluate(config, {"test": unseen})["evaluation_examples"] == 30
     with pytest.raises(UserError, match=r"images\[1\]: a NoneType"):
         model.predict([one, None])
 
@@ -86,6 +87,7 @@ def test_groups_are_the_records_even_with_no_setting(here, in_a_file):
     part = {"images": IMAGES, "labels": LABELS, "groups": np.arange(30) // 3}
     np.savez("a.npz", **{f"train_{key}": value for key, value in part.items()})
     config = own.config({"data.name": "npz", "data.path": "a.npz", "data.images_per_group": 3})
+    config.data.classes = "0", "1", "2"
     data = {"train": part} if in_a_file is False else None
     result = jax_privacy.train(config, "run", data)
     assert result["num_examples"] == 10 - result["evaluation_examples"] / 3 < 10
@@ -125,7 +127,7 @@ def test_what_is_wrong_is_named(data, words):
         load(data)
 
 
-def test_an_npz_with_other_spellings_and_names_for_labels(tmp_path, capsys):
+def test_an_npz_with_other_spellings_and_names_for_labels(tmp_path):
     names = np.array([b"cat", b"dog", b"eel"])[LABELS]
     arrays = {"X_train": IMAGES[:24], "y_train": names[:24], "x_valid": IMAGES[24:]}
     found = load_npz(tmp_path, {**arrays, "Y_valid": names[24:], "ages": LABELS})
@@ -134,7 +136,7 @@ def test_an_npz_with_other_spellings_and_names_for_labels(tmp_path, capsys):
         6,
         ("cat", "dog", "eel"),
     )
-    assert "Leaving out these arrays" in capsys.readouterr().err
+    assert "data.ignore_arrays=ages" in found.doubts[0]
     with pytest.raises(UserError, match="holds X_train, y_train, x_valid"):
         load_npz(tmp_path, arrays)
 
@@ -195,12 +197,12 @@ def test_files_with_the_same_name_are_held_out_one_by_one(tmp_path):
     )
 
 
-def test_a_window_for_floats_leaves_eight_bit_images_alone_and_a_wrong_one_is_noticed(capsys):
+def test_a_window_for_floats_leaves_eight_bit_images_alone_and_a_wrong_one_is_refused():
     data = {"train": {"images": IMAGES, "labels": LABELS}}
-    assert (load(data, window=(0, 1), holdout=0).train.read(np.arange(30)) == IMAGES).all()
-    assert not capsys.readouterr().err
-    load({"train": {"images": IMAGES / 255, "labels": LABELS}}, window=(0, 15), holdout=0)
-    assert "data.window leaves most images" in capsys.readouterr().err
+    found = load(data, window=(0, 1), holdout=0)
+    assert ((found.train.read(np.arange(30)) == IMAGES).all(), found.doubts) == (True, ())
+    found = load({"train": {"images": IMAGES / 255, "labels": LABELS}}, window=(0, 15), holdout=0)
+    assert "data.window leaves most images" in found.doubts[0]
 
 
 @pytest.mark.slow
@@ -208,8 +210,9 @@ def test_budgets_of_groups_that_have_no_name_are_not_added(here):
     def data(size):
         return {"train": {"images": IMAGES, "labels": LABELS, "groups": np.arange(30) // size}}
 
-    jax_privacy.train(own.config({"data.images_per_group": 1}), "parent", data(1))
+    classes = {"data.classes": "0,1,2"}
+    jax_privacy.train(own.config({"data.images_per_group": 1, **classes}), "parent", data(1))
     with pytest.raises(UserError, match="these very ones"):
-        jax_privacy.plan(own.config({"model.weights": "parent"}), data(4))
-    named = own.config({"model.weights": "parent", "data.group_column": "group"})
+        jax_privacy.plan(own.config({"model.weights": "parent", **classes}), data(4))
+    named = own.config({"model.weights": "parent", "data.group_column": "group", **classes})
     assert jax_privacy.plan(named, data(1)).others

@@ -111,7 +111,7 @@ def test_every_layout_is_known_by_its_content(layout, splits, tmp_path):
     found = dataset.load(settings)
     assert (found.public, found.classes, found.doubts) == (True, CLASSES, ())
     assert content(found.train) == labelled(*PARTS["train"])
-    assert dataset.count_records(settings) == 30
+    assert dataset.overview(settings).records == 30
     assert (found.evaluation and content(found.evaluation)) == (
         labelled(*PARTS["test"]) if "test" in splits else None
     )

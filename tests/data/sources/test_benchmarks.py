@@ -216,7 +216,7 @@ def test_prepared_tfds_folders(file_format, tmp_path):
     ):
         settings = DataSettings(name, str(path))
         assert_is_our_data(dataset.load(settings))
-        assert dataset.count_records(settings) == 10
+        assert dataset.overview(settings).records == 10
     shard = next(version.glob("*-train.*"))
     shard.write_bytes(shard.read_bytes()[:1000])
     with pytest.raises(UserError, match="cut off or damaged"):

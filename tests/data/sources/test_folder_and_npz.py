@@ -183,4 +183,4 @@ def test_bad_slices(expression):
 
 
 def test_n_is_the_number_of_records_sampled_from():
-    assert dataset.count_records(DataSettings("cifar10", train_split="train[:45000]")) == 45_000
+    assert dataset.overview(DataSettings("cifar10", train_split="train[:45000]")).records == 45_000

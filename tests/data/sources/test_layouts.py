@@ -80,14 +80,16 @@ def test_masks_beside_their_images_are_refused(tmp_path):
 
 def test_declared_classes_settle_what_was_meant(tmp_path):
     path = build(tmp_path, each_of("train car", "site_1 site_2"))
-    found = dataset.load(DataSettings("folder", path, classes=("train", "car"), holdout=0))
+    found = dataset.load(
+        DataSettings("folder", path, classes=("train", "car"), holdout=0, group_column="none")
+    )
     assert (len(found.train), found.doubts) == (8, ())
 
 
-def test_subfolders_that_may_be_patients_or_classes_get_a_warning(tmp_path, capsys):
+def test_subfolders_that_may_be_patients_or_classes_are_refused(tmp_path):
     path = build(tmp_path, ["ill/p1", "ill/p2", "well/p3"])
-    assert not dataset.load(DataSettings("folder", path)).doubts
-    assert "ill/p2" in capsys.readouterr().err
+    (doubt,) = dataset.load(DataSettings("folder", path)).doubts
+    assert "folders such as 'p1'" in doubt
 
 
 def test_a_sweep_and_an_audit_refuse_too(here, command):
@@ -100,7 +102,7 @@ def test_a_sweep_and_an_audit_refuse_too(here, command):
         assert not (here / "out").exists()
 
 
-def test_declared_classes_do_not_hide_masks(tmp_path, capsys):
+def test_declared_classes_do_not_hide_masks(tmp_path):
     path = build(tmp_path, MISREAD["masks in each class"][0])
-    dataset.load(DataSettings("folder", path, classes=("covid", "normal")))
-    assert "Masks would be learned" in capsys.readouterr().err
+    found = dataset.load(DataSettings("folder", path, classes=("covid", "normal")))
+    assert "Masks would be learned" in found.doubts[0]

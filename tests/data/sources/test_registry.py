@@ -54,7 +54,7 @@ def test_it_gives_each_image_once_with_its_label_and_takes_none_for_public(name,
         assert (split.read(order) == images[taken]).all()
         assert (split.labels[order] == LABELS[taken]).all()
     assert not found.public
-    assert dataset.count_records(settings) == 10
+    assert dataset.overview(settings).records == 10
     assert dataset.load(settings).train.fingerprint == found.train.fingerprint
     assert reader.statistics is None or len(reader.statistics[0]) == images.shape[3]
 

@@ -76,7 +76,7 @@ def test_ids_stay_text(load):
     found = load(CLEAN)
     assert found.classes == ("bénin", "malin")
     assert (found.train.groups.tolist(), found.train.labels.tolist()) == (
-        ["007", "7", "007"],
+        ["007", "007", "007"],
         [0, 1, 1],
     )
     assert found.evaluation.groups.tolist() == ["12"]
@@ -121,41 +121,37 @@ def test_what_is_wrong_is_named(content, words, load):
 
 
 @pytest.mark.parametrize(
-    ("column", "settings", "warned"),
+    ("column", "settings", "unit"),
     [
-        ("Patient ID", {}, True),
-        ("subject", {}, True),
-        ("patient_age", {}, False),
-        ("patient_id", {"group_column": "patient_id"}, False),
-        ("patient_id", {"public": True}, False),
+        ("Patient ID", {}, "Patient ID"),
+        ("subject", {}, "subject"),
+        ("patient_age", {}, ""),
+        ("patient_id", {"group_column": "none"}, ""),
+        ("patient_id", {"public": True}, ""),
     ],
 )
-def test_a_column_of_people_that_is_not_used_gets_a_warning(column, settings, warned, load, capsys):
-    load(CLEAN.replace("patient_id", column), **{"group_column": "", **settings})
-    assert ("set data.group_column=" in capsys.readouterr().err) == warned
+def test_a_column_of_people_is_used_without_being_named(column, settings, unit, load):
+    table = CLEAN.replace("patient_id", column).replace(",7", ",8")
+    assert load(table, **{"group_column": "", **settings}).unit.name == unit
 
 
 @pytest.mark.parametrize(
     ("common", "other", "count", "words"),
     [
-        ("benign", "bening", 1, "'bening', for 'benign'"),
-        ("benign", "Benign", 1, "differ only in case"),
+        ("benign", "bening", 1, "'bening' and 'benign'"),
+        ("benign", "Benign", 1, "'Benign' and 'benign'"),
         ("class a", "class b", 10, ""),
         ("grade 1", "grade 2", 1, ""),
         ("normal", "abnormal", 1, ""),
     ],
 )
-def test_labels_that_look_like_slips_get_a_warning(
-    common, other, count, words, load, tmp_path, capsys
-):
+def test_labels_that_look_like_slips_are_refused(common, other, count, words, load, tmp_path):
     labels = [common] * 20 + [other] * count
     for number in range(len(labels)):
         save_image(tmp_path / f"{number}.png", 100 + number, size=(2, 2))
     rows = "".join(f"{number}.png,{label}\n" for number, label in enumerate(labels))
-    load("path,label\n" + rows, group_column="")
-    warnings = capsys.readouterr().err
-    assert words in warnings
-    assert warnings.count("Warning") == bool(words)
+    doubts = load("path,label\n" + rows, group_column="").doubts
+    assert [words in each for each in doubts] == [True] * bool(words)
 
 
 def test_a_spreadsheet_given_as_a_folder_names_the_setting(load, tmp_path):
@@ -188,7 +184,7 @@ def test_with_no_split_whole_groups_are_held_out_and_n_counts_groups(load, tmp_p
     settings = DataSettings(
         "csv", str(tmp_path / "labels.csv"), group_column="patient_id", holdout=0.25
     )
-    assert dataset.count_records(settings) == 40 - len(held_out)
+    assert dataset.overview(settings).records == 40 - len(held_out)
     fewer = load("path,label,patient_id\n" + "".join(rows[:29:-1]), holdout=0.25)
     assert set(fewer.evaluation.groups) == {name for name in held_out if int(name[1:]) >= 10}
 

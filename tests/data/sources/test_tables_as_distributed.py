@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import itertools
 import shlex
 
 import numpy as np
@@ -12,12 +13,13 @@ import pytest
 import xlwt
 
 import jax_privacy
-from jax_privacy.data import dataset
+from jax_privacy.data import dataset, doubts
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources.table import parquet
 from jax_privacy.errors import UserError
 from tests import helpers, own
 from tests.data.images.test_decoding import mutations
+from tests.defaults.cohorts import suggestions
 
 
 def write_csv(path, rows, encoding="utf-8"):
@@ -72,7 +74,7 @@ def load(tmp_path):
         rows = [list(columns), *map(list, zip(*columns.values(), strict=True))]
         WRITERS[name](tmp_path / name, rows, *[written_in] * bool(written_in))
         found = dataset.load(DataSettings("csv", str(tmp_path / name), holdout=0, **settings))
-        dataset.refuse_doubts(found.doubts)
+        doubts.refuse(found.doubts)
         return found
 
     return run
@@ -88,6 +90,7 @@ def test_every_format_and_arrays_give_the_same_weights(here):
         for key, value in {"images": pixels, "labels": label, "groups": group}.items():
             data.setdefault(part, {}).setdefault(key, []).append(value)
     settings = {"privacy.seed": 0, "data.group_column": "patient", "data.images_per_group": 2}
+    settings["data.classes"] = "0,1,2"
     columns = {"path_column": "Image Index", "label_column": "dx", "split_column": "set"}
     found = []
     for name, write in WRITERS.items():
@@ -124,9 +127,13 @@ def test_each_refusal_names_the_flag_that_leads_on(here, command):
     flags += shlex.split(error.partition("such as:")[2])
     assert "--config.data.image_folder=scans." in command("check", *flags).err
     outcome = command("check", *flags, "--config.data.image_folder=scans")
-    assert outcome.status == 0
-    assert "data.group_column=lesion_id" in outcome.err
-    assert "data.split_column=subset" in outcome.err
+    answers = [suggestions(each)[0] for each in outcome.err.split("\n\n")[1:]]
+    assert answers[:2] == [
+        ["--config.data.split_column=subset"],
+        ["--config.data.group_column=lesion_id"],
+    ]
+    words = ["--config.data.image_folder=scans", *itertools.chain(*answers)]
+    assert command("check", *flags, *words).status == 0
 
     helpers.save_image(here / "scans/part_0/IMG_1.png", 99, (8, 8))
     assert (
@@ -205,7 +212,7 @@ def test_two_spellings_of_one_label_are_one_class(load, labels, classes):
 
 def test_two_spellings_of_one_id_are_one_group(load):
     found = load({"label": "abab", "id": ["7", "7.0", "007", "8"]}, group_column="id")
-    assert found.train.groups.tolist() == ["7", "7", "007", "8"]
+    assert found.train.groups.tolist() == ["007", "007", "007", "8"]
 
 
 @pytest.mark.parametrize(
@@ -219,12 +226,11 @@ def test_two_spellings_of_one_id_are_one_group(load):
         (["1.05", "1.5"], False),
     ],
 )
-def test_ids_that_may_be_one_persons_get_a_warning(load, ids, are_twins, capsys):
+def test_ids_that_differ_in_case_or_leading_zeros_are_one_persons(load, ids, are_twins):
     found = load({"label": "ab", "id": ids}, "a.xlsx", group_column="id")
-    assert ("leading zeros" in capsys.readouterr().err) == are_twins
     given = {"images": found.train.read(np.arange(2)), "labels": [0, 1], "groups": ids}
-    dataset.load(DataSettings("arrays", holdout=0, arrays={"train": given}))
-    assert ("leading zeros" in capsys.readouterr().err) == are_twins
+    as_arrays = dataset.load(DataSettings("arrays", holdout=0, arrays={"train": given}))
+    assert [len({*x.train.groups}) for x in (found, as_arrays)] == [2 - are_twins] * 2
 
 
 def test_a_carriage_return_in_a_workbook_makes_no_other_id(load):

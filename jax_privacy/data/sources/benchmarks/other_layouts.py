@@ -27,13 +27,13 @@ def innermost(place: Path) -> Path:
 def guesses(
     place: Path, settings: DataSettings, classes: Sequence[str]
 ) -> Iterator[dict[str, Part]]:
-    """The parts by each reading, with nothing held out and with the benchmark's class numbers.
+    """The parts by each reading, with the benchmark's class numbers.
 
     Columns, the image folder and the classes' order are guessed. So the parts may be trained on
     only if their content proves them right.
     """
     for read, path in any_layout.readings(place):
-        own = dataclasses.replace(settings, path=str(path), holdout=0.0, classes=(), public=True)
+        own = dataclasses.replace(settings, path=str(path), classes=(), public=True)
         with contextlib.suppress(UserError):
             for _ in range(_MOST_GUESSES):
                 try:

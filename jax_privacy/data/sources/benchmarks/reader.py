@@ -253,9 +253,7 @@ def _in_another_layout(place: Path, settings: DataSettings, expected: str) -> So
         if (guessed := _source(parts, settings)).is_benchmark:
             return guessed
         unproven = unproven or (guessed if guessed.resembles_benchmark else None)
-    found = any_layout.read(
-        place, dataclasses.replace(settings, holdout=0.0) if unproven else settings
-    )
+    found = any_layout.read(place, settings)
     if found is None:
         raise UserError(
             f"data.path is {settings.path!r}, but it must be {expected} (from "
@@ -265,6 +263,7 @@ def _in_another_layout(place: Path, settings: DataSettings, expected: str) -> So
     return dataclasses.replace(
         found,
         parts={name: _with_channels(x, benchmark.shape[2]) for name, x in found.parts.items()},
+        is_held_out=found.is_held_out and not unproven,
         resembles_benchmark=bool(unproven),
         differs_from_benchmark=not unproven or unproven.differs_from_benchmark,
     )
@@ -317,6 +316,7 @@ READERS = {
         benchmark.statistics,
         collection="fashion_mnist" if name == "sample" else name,
         ships_with_package=not benchmark.files,
+        is_downloaded=True,
     )
     for name, benchmark in BENCHMARKS.items()
 }

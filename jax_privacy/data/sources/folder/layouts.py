@@ -9,9 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from jax_privacy import console
 from jax_privacy.data.sources import names
-from jax_privacy.errors import listing
 
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])")
 _SCORING = re.compile(
@@ -32,10 +30,8 @@ def doubts(parts: dict[str, list[str]], depth: int, classes_are_declared: bool) 
     if classes_are_declared:  # That settles the classes, but not what else their folders hold.
         subfolders = {subfolder for _, subfolder in _subfolders(paths, depth)}
         in_folders = _same_subfolders(paths, depth) if _any_is(_MASKS, [*subfolders]) else ""
-        if masks := in_folders or _masks_beside_images(paths):
-            console.warn(masks)
-        _warn_of_subfolders(paths, depth)
-        return []
+        masks = in_folders or _masks_beside_images(paths)
+        return [masks] if masks else []
     found = (
         (depth == 0 and _splits_as_classes(everything))
         or _case_twins(everything)
@@ -44,8 +40,6 @@ def doubts(parts: dict[str, list[str]], depth: int, classes_are_declared: bool) 
         or _never_trained(classes)
         or _masks_beside_images(paths)
     )
-    if not found:
-        _warn_of_subfolders(paths, depth)
     return [f"{found} {names.IF_MEANT}"] if found else []
 
 
@@ -125,16 +119,6 @@ def _masks_beside_images(paths: list[str]) -> str:
         f"{len(masks):,} files, such as {masks[0]}, look like masks of other images, and would be "
         f"learned as images. Remove them, or {_USE_A_TABLE}."
     )
-
-
-def _warn_of_subfolders(paths: list[str], depth: int) -> None:
-    inside = sorted({"/".join(pair) for pair in _subfolders(paths, depth)})
-    if len(inside) > len({pair.split("/")[0] for pair in inside}):
-        console.warn(
-            "Subfolders of a class folder are not told apart, and ε is for one image. If they are "
-            f"the classes, move them up. If they are patients, {_USE_A_TABLE}, with "
-            f"data.group_column. Such as:{listing(inside, 4)}"
-        )
 
 
 def _subfolders(paths: list[str], depth: int) -> Iterable[tuple[str, str]]:

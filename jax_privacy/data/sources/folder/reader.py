@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jax_privacy import console
-from jax_privacy.data.images.decoding import USUAL_EXTENSIONS
+from jax_privacy.data.images.decoding import EXTENSIONS
 from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources.folder import layouts
@@ -18,7 +18,6 @@ from jax_privacy.data.sources.source import (
     Reader,
     Source,
     named_classes,
-    part_by_hash,
     stable_fraction,
 )
 from jax_privacy.data.sources.table.collection import EXTENSIONS as TABLES
@@ -45,10 +44,6 @@ def read(settings: DataSettings) -> Source:
             "If their labels are in a table, give that, with data.name=csv."
         )
     doubts = layouts.doubts(found, label_depth, bool(settings.classes))
-    if is_held_out := list(found) == ["train"]:
-        everything = found.pop("train")
-        for path in everything:
-            found[part_by_hash(path, settings.holdout)].append(path)
 
     def label(path: str) -> str:
         return unicodedata.normalize("NFC", path.split("/")[label_depth])
@@ -62,8 +57,17 @@ def read(settings: DataSettings) -> Source:
         # In a fixed, shuffled order, so that a slice such as train[:10000] is a fair sample.
         paths.sort(key=lambda path: stable_fraction(path, "order"))
         labels = np.array([numbers.get(label(path), 0) for path in paths], np.int32)
-        parts[part] = Part(EncodedImages.from_files(str(root), paths), labels)
-    return Source(parts, classes, tuple(sorted(problems)), tuple(doubts), is_held_out=is_held_out)
+        parts[part] = Part(
+            EncodedImages.from_files(str(root), paths), labels, paths=paths, is_keyed_by_path=True
+        )
+    return Source(
+        parts,
+        classes,
+        tuple(sorted(problems)),
+        tuple(doubts),
+        is_held_out=list(parts) == ["train"],
+        has_class_folders=True,
+    )
 
 
 def image_files(paths: Sequence[str], problems: list[str]) -> list[str]:
@@ -120,13 +124,13 @@ def _list_parts(
         in_class = part is not None and path.count("/") > label_depth
         if part and in_class and not path.casefold().endswith(_NOTES):
             found[part].append(path)
-        elif path.casefold().endswith(USUAL_EXTENSIONS):
+        elif path.casefold().endswith(EXTENSIONS):
             reason = "in no class folder" if part or "/" not in path else "in no known split"
             problems.append(f"{os.path.join(root, path)}: unlabelled, since it is {reason}")
         else:
             left_out.append(path)
     if left_out:
-        console.warn(
+        console.say(
             f"Leaving out notes, and files outside the class folders:{listing(left_out, most=5)}"
         )
     problems += _linked_twice(root, [path for each in found.values() for path in each])

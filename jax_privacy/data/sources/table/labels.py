@@ -10,7 +10,6 @@ from jax_privacy import console
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import names
 from jax_privacy.data.sources.source import UNCERTAIN, named_classes
-from jax_privacy.data.sources.table import oversights
 from jax_privacy.data.sources.table.sheet import Table, column_key
 
 _ANSWERS = {
@@ -63,11 +62,11 @@ def read(tables: list[Table], settings: DataSettings) -> Labels:
             raise BadLabel("is unlabelled")
         return numbers[own[0]]
 
-    names.warn_of_case_twins(classes)
     if declared:
         return Labels(classes, of)
-    oversights.warn_of_misspellings(spelling[label] for label in written)
     doubts = _doubts_about_encoding(classes, max(x.sheet.guessed_encoding for x in tables))
+    if not settings.public:
+        doubts += names.doubts_about_spelling(spelling[label] for label in written)
     if separator and {*classes} <= {"0", "1", "-1", "0.0", "1.0", "False", "True"}:
         doubts.append(
             f"The cells of {column} look like rows of 0 and 1, but would be read as the names of "

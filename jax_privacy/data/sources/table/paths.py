@@ -11,8 +11,8 @@ from pathlib import Path
 
 from jax_privacy.data.images.decoding import EXTENSIONS
 from jax_privacy.data.sources.source import PART_NAMES
-from jax_privacy.data.sources.table.sheet import MendableError, flag
-from jax_privacy.errors import UserError, listing
+from jax_privacy.data.sources.table.sheet import MendableError
+from jax_privacy.errors import UserError, flag, listing
 
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
 # A search that only makes a message more helpful stops after this many files.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,24 +11,26 @@ from typing import NamedTuple
 import numpy as np
 
 from jax_privacy import console
+from jax_privacy.data.images import dicom
 from jax_privacy.data.images.decoding import read_file
 from jax_privacy.data.images.indexed import EncodedImages
-from jax_privacy.data.images.picture import UnreadableImage
+from jax_privacy.data.people import ids
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import arrays, names
-from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source, part_by_hash
+from jax_privacy.data.sources import arrays
+from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source
 from jax_privacy.data.sources.table import (
     collection,
     csv_file,
     labels,
-    oversights,
     parquet,
     sheet,
     workbook,
 )
 from jax_privacy.data.sources.table.embedded import Embedded
 from jax_privacy.data.sources.table.paths import Locator
-from jax_privacy.errors import UserError, listing
+from jax_privacy.errors import UserError, choices, flag, listing
+
+_SPLIT = re.compile(r"(.*_)?(split|subset|partition|fold)|set|is_(train|test|valid|val)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,10 +60,6 @@ class _Stored(NamedTuple):
     def content(self) -> bytes:
         return read_file(self.name)
 
-    def key(self) -> str:
-        """What it is held out by."""
-        return self.path
-
 
 class _Held(NamedTuple):
     """An image inside its table."""
@@ -75,19 +74,14 @@ class _Held(NamedTuple):
     def content(self) -> bytes:
         return self.column.content(self.line - 1)
 
-    def key(self) -> bytes:
-        """What it is held out by. That is not its line, which other rows would move."""
-        try:
-            return self.content()
-        except UnreadableImage:  # That is reported when it is read.
-            return b""
-
 
 class _Row(NamedTuple):
     file: _File
     line: int
     cells: dict[str, str]
     image: _Stored | _Held
+    # Among the rows of its file.
+    position: int
     # Two files that its cell could mean, if it is ambiguous.
     rivals: str = ""
 
@@ -99,21 +93,14 @@ class _Row(NamedTuple):
 class _Example(NamedTuple):
     row: _Row
     label: int | np.ndarray
-    group: str
 
 
 def read(settings: DataSettings) -> Source:
-    files, group = _files(settings), settings.group_column
+    files = _files(settings)
     rows = [row for file in files for row in _rows(file, settings)]
     labelling = labels.read([file.table for file in files], settings)
-    ids = names.one_spelling(row.cells[group] for row in rows) if group else {}
     named = {"column" if settings.split_column in row.cells else row.file.split for row in rows}
     has_splits = "" not in named and named != {"train"}
-    names.warn_of_twin_ids(ids.values())
-    if not (group or settings.public):
-        oversights.warn_of_unused_groups(files[0].table.unused, settings.is_only_scored)
-    if not has_splits:
-        oversights.warn_of_unused_splits(files[0].table.unused)
 
     problems = []
     firsts: dict[str, _Row] = {}
@@ -131,22 +118,14 @@ def read(settings: DataSettings) -> Source:
                 faults.append(f"is listed twice, first on {where}")
         problems += [f"{row.place}: {written or 'the row'} {each}" for each in faults]
         if not faults:
-            owner = ids[row.cells[group]] if group else ""
-            if has_splits:
-                home = PART_NAMES[row.cells.get(settings.split_column, row.file.split).casefold()]
-            else:
-                key = owner or (row.image.key() if settings.holdout else "")
-                home = part_by_hash(key, settings.holdout)
-            members[home].append(_Example(row, label, owner))
+            home = row.cells.get(settings.split_column, row.file.split) if has_splits else "train"
+            members[PART_NAMES[home.casefold()]].append(_Example(row, label))
     if not members:
         raise UserError(f"No row of {settings.path} can be used:{listing(problems)}")
 
     parts = {name: _part(examples, settings) for name, examples in members.items()}
-    doubts = [
-        f"Some rows have {name!r} for their {group}, which usually means that it is missing. They "
-        "would be one group, apart from those people's other images. Give each its real id."
-        for name in filter(names.is_missing, ids)
-    ]
+    is_settled = has_splits or settings.public or not settings.split_column
+    doubts = [] if is_settled else _unused_splits(files[0].table)
     if has_label_columns := len(settings.label_columns) > 1:
         arrays.warn_if_one_hot(np.concatenate([part.labels for part in parts.values()]))
     return Source(
@@ -156,10 +135,11 @@ def read(settings: DataSettings) -> Source:
         (*labelling.doubts, *doubts),
         has_fixed_classes=has_label_columns,
         is_held_out=not has_splits,
+        has_columns=True,
     )
 
 
-READER = Reader(read, has_columns=True)
+READER = Reader(read)
 
 
 def _files(settings: DataSettings) -> list[_File]:
@@ -185,7 +165,7 @@ def _open(path: Path, split: str, settings: DataSettings) -> _File:
             sheet.require_small(path, path.stat().st_size)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
-    column = settings.path_column
+    column, group = settings.path_column, settings.named_column
     if mark in (workbook.XLSX_MARK, workbook.XLS_MARK):
         sheets = workbook.sheets(path, mark)
     elif mark == parquet.MARK:
@@ -199,33 +179,67 @@ def _open(path: Path, split: str, settings: DataSettings) -> _File:
         **dict.fromkeys(settings.report_by, "data.report_by"),
         column: "data.path_column",
         **dict.fromkeys(settings.label_columns, "data.label_column"),
-        settings.group_column: "data.group_column",
+        # One of DICOM's fields need be no column.
+        "" if group in dicom.WHOSE else group: "data.group_column",
         # Under its usual name it may be absent.
         "" if settings.split_column == "split" else settings.split_column: "data.split_column",
     }
     required.pop("", None)
     optional = ["split"] if settings.split_column == "split" else []
-    return _File(path, sheet.read(path, sheets, required, optional), split, column)
+    optional += [group] if group in dicom.WHOSE else []
+    return _File(path, sheet.read(path, sheets, required, optional, _is_watched), split, column)
+
+
+def _is_watched(column: str, cells: list[str]) -> bool:
+    return ids.may_name_a_person(column, cells) or _is_split(column, cells)
+
+
+def _is_split(column: str, cells: list[str]) -> bool:
+    return _has_split_names(cells) or bool(_SPLIT.fullmatch(sheet.column_key(column)))
+
+
+def _has_split_names(cells: list[str]) -> bool:
+    return all(cell.casefold() in PART_NAMES for cell in cells)
+
+
+def _unused_splits(table: sheet.Table) -> list[str]:
+    """Training on a test set by mistake spoils every later score on it."""
+    return [
+        choices(
+            f"The column {column} looks like a split, but all the rows would be trained on or "
+            "held out at random."
+            + (
+                ""
+                if _has_split_names(cells)
+                else " Its cells must be train, val or test to be used."
+            ),
+            *[("To use it", flag("data.split_column", column))] * _has_split_names(cells),
+            ("To ignore it", flag("data.split_column", "")),
+        )
+        for column, cells in table.unused.items()
+        if _is_split(column, cells)
+    ][:1]
 
 
 def _rows(file: _File, settings: DataSettings) -> Iterator[_Row]:
     if held := file.embedded:
-        yield from (_Row(file, line, cells, _Held(held, line)) for line, cells in file.table.rows)
+        for position, (line, cells) in enumerate(file.table.rows):
+            yield _Row(file, line, cells, _Held(held, line), position)
         return
     locator = Locator(file.path, settings.image_folder, file.split)
     found = locator.candidates([cells[file.image_column] for _, cells in file.table.rows])
-    for each, paths in zip(file.table.rows, found, strict=True):
+    for position, (each, paths) in enumerate(zip(file.table.rows, found, strict=True)):
         rivals = " or ".join(paths[:2]) if len(paths) > 1 else ""
-        yield _Row(file, *each, _Stored(locator.root, paths[0]), rivals)
+        yield _Row(file, *each, _Stored(locator.root, paths[0]), position, rivals)
 
 
 def _faults(row: _Row, settings: DataSettings) -> list[str]:
-    faults, group, cells = [], settings.group_column, row.cells
+    faults, group, cells = [], settings.named_column, row.cells
     if not cells[row.file.image_column]:
         faults.append("has no path")
     if row.rivals:
         faults.append(f"could be {row.rivals}")
-    if group and not cells[group]:
+    if not cells.get(group, True):
         faults.append(f"has a blank {group}")
     if (split := cells.get(settings.split_column, "train")).casefold() not in PART_NAMES:
         faults.append(f"has the split {split!r}, not train, val or test")
@@ -234,9 +248,26 @@ def _faults(row: _Row, settings: DataSettings) -> list[str]:
 
 def _part(examples: list[_Example], settings: DataSettings) -> Part:
     rows, images = [each.row for each in examples], [each.row.image for each in examples]
+
+    def named(column: str) -> np.ndarray:
+        return np.array([row.cells[column] for row in rows], object)
+
+    def unused(column: str) -> np.ndarray:
+        cells = ((row.file.table.unused.get(column), row.position) for row in rows)
+        return np.array([own[position] if own else "" for own, position in cells], object)
+
+    attributes = {column: named(column) for column in settings.report_by}
+    others = {
+        x for table in {id(x.file): x.file.table for x in rows}.values() for x in table.unused
+    }
+    paths = [each.path for each in images if isinstance(each, _Stored)]
+    has_groups = all(settings.named_column in row.cells for row in rows)
     return Part(
         EncodedImages(len(images), lambda at: images[at].name, lambda at: images[at].content()),
         np.array([each.label for each in examples]),
-        np.array([each.group for each in examples], object) if settings.group_column else None,
-        {x: np.array([row.cells[x] for row in rows], object) for x in settings.report_by},
+        named(settings.named_column) if has_groups else None,
+        attributes,
+        {column: unused(column) for column in sorted(others)} | attributes,
+        paths if len(paths) == len(images) else (),
+        is_keyed_by_path=len(paths) == len(images),
     )

@@ -3,12 +3,11 @@
 import dataclasses
 import itertools
 import re
-import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jax_privacy.data.sources.table.embedded import Embedded
-from jax_privacy.errors import UserError, listing
+from jax_privacy.errors import UserError, flag, listing
 
 MOST_BYTES = 1 << 30
 MOST_ROWS = 10_000_000
@@ -59,7 +58,7 @@ class Table:
     sheet: Sheet
     # Each row's number, and its cells in the columns that were asked for.
     rows: list[tuple[int, dict[str, str]]]
-    # The first cells of each other column, by its name.
+    # The cells of each other column that `read` was asked to watch for, by its name.
     unused: dict[str, list[str]]
 
 
@@ -69,9 +68,16 @@ def column_key(name: str) -> str:
 
 
 def read(
-    path: Path, sheets: Sequence[Sheet], required: Mapping[str, str], optional: Sequence[str]
+    path: Path,
+    sheets: Sequence[Sheet],
+    required: Mapping[str, str],
+    optional: Sequence[str],
+    is_watched: Callable[[str, list[str]], bool],
 ) -> Table:
-    """`required` gives the setting that names each column. Blank rows are left out."""
+    """`required` gives the setting that names each column. Blank rows are left out.
+
+    `is_watched` tells, from another column's name and first cells, whether to keep it too.
+    """
     sheet, (header_line, written) = _find_header(sheets, required, path)
     header = [column_key(cell) for cell in written]
     wanted = [name for name in (*required, *optional) if column_key(name) in header]
@@ -79,7 +85,10 @@ def read(
         raise UserError(f"{path} has two columns named {twice[0]!r}. Rename one.")
     columns = {name: header.index(column_key(name)) for name in wanted}
 
-    rows, sample, too_long = [], [], []
+    rows, too_long = [], []
+    others: dict[int, list[str]] = {
+        at: [] for at, name in enumerate(written) if name and at not in columns.values()
+    }
     for line, cells in sheet.rows_after(header_line):
         if not any(cells) or _repeats(header, cells):
             continue
@@ -87,19 +96,17 @@ def read(
             too_long.append(f"{sheet.unit} {line}")
         cells = cells + [""] * (len(header) - len(cells))
         rows.append((line, {name: cells[column] for name, column in columns.items()}))
-        if len(rows) <= _SAMPLED_ROWS:
-            sample.append(cells)
+        for at, own in others.items():
+            own.append(cells[at])
+        if len(rows) == _SAMPLED_ROWS:
+            others = {at: own for at, own in others.items() if is_watched(written[at], own)}
     if too_long:
         raise UserError(
             f"{path} has rows with more cells than its header. {sheet.advice}:{listing(too_long)}"
         )
     if not rows:
         raise UserError(f"{path} has a header but no rows.")
-    unused = {
-        name: [cells[column] for cells in sample]
-        for column, name in enumerate(written)
-        if name and column not in columns.values()
-    }
+    unused = {written[at]: own for at, own in others.items() if is_watched(written[at], own)}
     return Table(sheet, rows, unused)
 
 
@@ -111,10 +118,6 @@ def require_small(path: Path, size: int) -> None:
 def require_few_enough(rows: int, path: Path) -> None:
     if rows > MOST_ROWS:
         raise UserError(f"{path} has {rows:,} rows, more than the limit of {MOST_ROWS:,}.")
-
-
-def flag(setting: str, value: str) -> str:
-    return f"--config.{setting}={shlex.quote(value)}"
 
 
 def _repeats(header: list[str], cells: list[str]) -> bool:

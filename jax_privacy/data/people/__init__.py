@@ -1,0 +1,1 @@
+"""Who each image is of, so that a record can be a person."""
