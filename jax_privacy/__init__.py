@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jax_privacy.runs.assembly.planning import plan
     from jax_privacy.runs.running import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0.dev0"
 __all__ = [
     "RunError",
     "UserError",

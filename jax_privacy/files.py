@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, and reading them back."""
 
+import contextlib
 import csv
 import datetime
 import hashlib
@@ -14,11 +15,13 @@ from typing import Any
 from jax_privacy.errors import UserError
 
 PARTIAL_SUFFIX = ".partial"
+# Modes for a new file. The first is for whatever comes from private data with no noise.
+OWNER_ONLY, ANYONE = 0o600, 0o666
 # What Markdown could read as markup in the middle of a line. An underscore inside a word is not.
 _MARKUP = re.compile(r"[\\*`\[\]~&$]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def write_atomically(path: Path, content: bytes | str, mode: int = 0o666) -> None:
+def write_atomically(path: Path, content: bytes | str, mode: int = ANYONE) -> None:
     partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
@@ -31,6 +34,12 @@ def write_atomically(path: Path, content: bytes | str, mode: int = 0o666) -> Non
     finally:
         partial.unlink(missing_ok=True)
     flush(path.parent)
+
+
+def close_to_others(path: Path) -> None:
+    """Leaves a file or a folder, if it is there, to its owner alone."""
+    with contextlib.suppress(FileNotFoundError):
+        path.chmod(path.stat().st_mode & 0o700)
 
 
 def flush(path: Path) -> None:
@@ -47,9 +56,9 @@ def to_json(record: Mapping[str, Any], version: int) -> str:
     return json.dumps(versioned, indent=2, allow_nan=False, ensure_ascii=False) + "\n"
 
 
-def write_json(path: Path, record: Mapping[str, Any], version: int) -> None:
-    """Each kind of file has a `version` of its own, named beside the code that writes it."""
-    write_atomically(path, to_json(record, version))
+def write_json(path: Path, record: Mapping[str, Any], version: int, mode: int = ANYONE) -> None:
+    """Each kind of file has a `version` of its own."""
+    write_atomically(path, to_json(record, version), mode)
 
 
 def read_json(path: Path, newest: int) -> Any:

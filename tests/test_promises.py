@@ -10,8 +10,7 @@ import pytest
 
 import jax_privacy
 from jax_privacy.cli import arguments
-from jax_privacy.config import identity, override
-from jax_privacy.config.flat import storable
+from jax_privacy.config import override
 from tests import helpers
 
 STORED = Path(__file__).with_name("format_1")
@@ -81,15 +80,6 @@ def test_exported_names():
 @pytest.mark.parametrize("line", COMMAND_LINES)
 def test_commands_keep_their_flags(line):
     assert arguments.parse(line.split()).command == line.split()[0]
-
-
-def test_settings_keep_their_names_and_defaults():
-    released = json.loads((STORED / "defaults.json").read_text())
-    assert released.items() <= storable(jax_privacy.base_config()).items()
-
-
-def test_a_default_folder_keeps_its_name():
-    assert identity.short_hash(stored_config()) == "f08b1fbb"
 
 
 @pytest.mark.slow

@@ -3,6 +3,8 @@
 import dataclasses
 from typing import Any
 
+import jax
+import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import console
@@ -10,12 +12,15 @@ from jax_privacy.config.flat import storable
 from jax_privacy.data.augment import Preprocessing
 from jax_privacy.errors import UserError
 from jax_privacy.models import registry
-from jax_privacy.models.architecture import Architecture
-from jax_privacy.models.model import Model
+from jax_privacy.models.architecture import Architecture, Arrays
+from jax_privacy.models.loading import require_same_weights
+from jax_privacy.models.model import Mode, Model
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.release.contents import MODEL, Release
 from jax_privacy.tasks import SINGLE_LABEL, TASKS, Task
 from jax_privacy.tasks.calibration import Calibration
+
+_LOGITS_PROBED, _PROBE_TOLERANCE = 16, 1e-3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,10 +50,20 @@ class Blueprint:
             "architecture": self.architecture.as_json(),
             "classes": list(self.classes),
             "preprocessing": self.preprocessing.as_json(),
-            # These two are left out where they can be, as in files from before they existed.
+            # These two are left out where they can be.
             **({} if self.task.name == SINGLE_LABEL.name else {"task": self.task.name}),
             **({"calibration": dataclasses.asdict(calibration)} if calibration else {}),
         }
+
+    def probe(self, weights: Arrays) -> dict[str, Any]:
+        """For a user's own model: its logits for a made-up input, by which its code is known."""
+        if not isinstance(self.architecture, Custom):
+            return {}
+        model = self.model()
+        inputs = np.random.default_rng(0).standard_normal((1, *model.input_shape), np.float32)
+        with jax.default_matmul_precision("highest"):
+            logits = jax.jit(lambda w, x: model.apply(w, x, Mode()))(weights, inputs)
+        return {"probe": np.nan_to_num(np.asarray(logits[0, :_LOGITS_PROBED], np.float64)).tolist()}
 
     @classmethod
     def stored_in(cls, release: Release) -> "Blueprint":
@@ -91,7 +106,19 @@ class Blueprint:
                 f"{release.folder} holds a model.function. Give its config too: --config=FILE, "
                 "or load_model(folder, config)."
             )
-        if storable(config)["model.function"] != stored.function:
-            console.warn(f"model.function is not the code that {release.folder} was trained with.")
         architecture = dataclasses.replace(stored, code=config.model.function)
-        return dataclasses.replace(found, architecture=architecture)
+        found = dataclasses.replace(found, architecture=architecture)
+        problem = f"model.function is not the code that {release.folder} was trained with"
+        if expected := release.model().get("probe"):
+            found._require_outputs(release, expected, problem)
+        elif storable(config)["model.function"] != stored.function:
+            console.warn(f"{problem}.")
+        return found
+
+    def _require_outputs(self, release: Release, expected: list[float], problem: str) -> None:
+        """Its source would not tell: a comment may have changed, or a helper that it calls."""
+        weights = release.weights()
+        require_same_weights(self.model().shapes, weights, str(release.folder))
+        error = np.linalg.norm(np.subtract(self.probe(weights)["probe"], expected))
+        if error > _PROBE_TOLERANCE * np.linalg.norm(expected):
+            raise UserError(f"{problem}, and gives other outputs. Give the config as it was then.")

@@ -13,18 +13,19 @@ from PIL import Image
 
 from jax_privacy import console, tasks
 from jax_privacy.config import load_config, validate
-from jax_privacy.data import dataset
+from jax_privacy.data import dataset, doubts
 from jax_privacy.data.images.indexed import ArrayImages, FeatureVectors, Images, in_parallel
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.images.picture import Geometry
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import arrays, registry
+from jax_privacy.data.sources import arrays
 from jax_privacy.data.sources.source import UNCERTAIN
 from jax_privacy.data.split import Split
-from jax_privacy.errors import UserError, listing
+from jax_privacy.errors import UserError, choices, flag, listing
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.release.contents import Release
+from jax_privacy.release.trained_on import TrainedOn
 from jax_privacy.runtime import devices
 from jax_privacy.tasks import quality
 from jax_privacy.training.evaluation import Evaluator
@@ -59,7 +60,10 @@ class Classifier:
         self.privacy = release.statement()
         self._weights = release.weights()
         require_same_weights(self._model.shapes, self._weights, str(release.folder))
-        self._geometry = self._geometry_for(config)
+        self._release, self._geometry = release, self._geometry_for(config)
+        self._may_stretch = self._blueprint.preprocessing.stretch or bool(
+            config and config.data.stretch
+        )
 
     def probabilities(self, images: Inputs) -> np.ndarray:
         """One row for each image, and one column for each class."""
@@ -99,18 +103,11 @@ class Classifier:
             channels=geometry.channels,
             fit=geometry.fit,
             window=geometry.window,
-            is_only_scored=True,
+            stretch=self._may_stretch or config.data.stretch,
         )
-        trained_by, is_table = (
-            self.privacy["group_column"] or "",
-            registry.of(settings.name).has_columns,
-        )
-        if is_table and settings.holdout < 1 and settings.group_column != trained_by:
-            console.warn(
-                f"The model was trained with data.group_column={trained_by!r}. With another, other "
-                "images are held out of a file with no splits, and training images get scored."
-            )
-        split, names = dataset.load_evaluation(settings)
+        split, names, is_everything = dataset.load_evaluation(settings)
+        if is_everything or (settings.eval_split == "auto" and not self.privacy["data_is_public"]):
+            split = self._never_trained_on(split, is_everything)
         self._require_shape(split.read(np.zeros(1, int)).shape[1:])
         # A label that no cell names is absent. One that has no column is unknown.
         labels = self._as_our_labels(split, names, 0 if settings.label_separator else UNCERTAIN)
@@ -126,13 +123,34 @@ class Classifier:
         )
         return {**scores.metrics, **found, "evaluation_examples": scores.count}
 
+    def _never_trained_on(self, split: Split, is_everything: bool) -> Split:
+        trained_on = TrainedOn.beside(self._release)
+        if trained_on is None:
+            if is_everything:
+                console.say(
+                    f"Scoring all {len(split):,} images. The model's run folder is not at hand, so "
+                    "any that it was trained on are among them."
+                )
+            return split
+        is_trained = trained_on.has(split)
+        if is_trained.all():
+            problem = "The model was trained on every one of these images, or on their people."
+            other = "If these are other people with the same ids", flag("data.group_column", "none")
+            raise UserError(problem if split.groups is None else choices(problem, other))
+        if is_trained.any():
+            console.say(f"Leaving out {is_trained.sum():,} images of records that it trained on.")
+        return split.taking(np.flatnonzero(~is_trained))
+
     def _geometry_for(self, config: ConfigDict | None) -> Geometry:
         """A model that learned from eight-bit images can be given deep ones, with their window."""
         own = self._blueprint.preprocessing.geometry
         given = None if config is None else DataSettings.of(config).window
         if own.window and given and given != own.window:
             low, high = own.window
-            console.warn(f"data.window is not used: the model keeps its own, {low:g},{high:g}.")
+            raise UserError(
+                f"data.window differs from the model's own, {low:g},{high:g}, and the model would "
+                "misread such images. Leave it unset."
+            )
         return dataclasses.replace(own, window=own.window or given)
 
     def _as_our_labels(self, split: Split, names: tuple[str, ...], unnamed: int) -> np.ndarray:
@@ -175,8 +193,7 @@ class Classifier:
 
         found = evaluator.outputs(weights, read, len(source), "Predicting")
         logits = np.concatenate([np.zeros((0, len(self.classes))), *(each for _, each in found)])
-        for doubt in inspection.doubts():
-            console.warn(doubt)
+        doubts.refuse(inspection.doubts(self._may_stretch))
         logits = logits[is_readable]
         chances = self._blueprint.task.probabilities(logits) if len(logits) else logits
         return np.flatnonzero(is_readable), chances

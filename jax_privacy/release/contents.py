@@ -3,9 +3,10 @@
 privacy.json holds the hash of each other file, and one of its own content.
 """
 
+import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,11 @@ from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import prose
 from jax_privacy.release.statement import Circumstances, Facts, Statement
 from jax_privacy.release.statement import facts as facts_of
+from jax_privacy.stored import releases as stored
 
 # Its name in a run's folder.
 FOLDER = "release"
-# The first is of the release as a whole, and is stored in the statement and in the weights.
-FORMAT_VERSION, _MODEL_VERSION = 3, 1
+_MODEL_VERSION = 1
 WEIGHTS, MODEL, STATEMENT, PROSE = "model.safetensors", "model.json", "privacy.json", "privacy.md"
 README = "README.md"
 # Digests of the public images that the weights, or their parent's, learned without noise.
@@ -44,7 +45,7 @@ def write(
         leftover.unlink()
     content = safetensors.numpy.save(
         {name: np.array(value, order="C") for name, value in weights.items()},
-        metadata={"format_version": str(FORMAT_VERSION)},
+        metadata={"format_version": str(stored.VERSION)},
     )
     files.write_atomically(folder / WEIGHTS, content)
     files.write_json(folder / MODEL, model, _MODEL_VERSION)
@@ -68,30 +69,21 @@ def write_statement(folder: Path, facts: Statement) -> Statement:
     words = prose.as_markdown(facts)
     facts["prose_sha256"] = _sha256(words.encode())
     files.write_atomically(folder / PROSE, words)
-    files.write_json(folder / STATEMENT, facts, version_of(facts))
+    files.write_json(folder / STATEMENT, facts, stored.VERSION)
     return facts
-
-
-def version_of(facts: Facts) -> int:
-    """A format 2 statement that is brought up to date stays one, like the weights beside it."""
-    return FORMAT_VERSION if "particulars" in facts else 2
 
 
 def restate(release: "Release", **changes: Any) -> None:
     """Writes the statement again with other `Circumstances`, such as a total that has grown.
 
-    It leaves one that is of format 1, or has been edited, for `verify` to tell of.
+    One that cannot be shown to be unedited is left as it is, for `verify` to tell of.
     """
-    stated = release.statement()
-    if release.version == 1 or stated.get("statement_sha256") != statement_sha256(stated):
+    written, stated = release.stated.written, release.statement()
+    if not release.stated.is_sealed or written.get("statement_sha256") != statement_sha256(written):
         return
     before = Circumstances.stated_in(stated)
-    if before.particulars is None:
-        changes.pop("ledger", None)
-    now = dataclasses.replace(before, **changes)
-    if now != before:
-        if now.particulars:
-            now = dataclasses.replace(now, particulars={**now.particulars, "date": files.today()})
+    if (now := dataclasses.replace(before, **changes)) != before:
+        now = dataclasses.replace(now, particulars={**now.particulars, "date": files.today()})
         write_statement(release.folder, {**stated, **facts_of(Plan.from_json(stated), now)})
 
 
@@ -131,13 +123,31 @@ class Release:
         return found
 
     @property
-    def version(self) -> int:
-        return files.read_versioned(self.folder / STATEMENT, FORMAT_VERSION)[0]
+    def stated(self) -> stored.Stated:
+        return stored.Stated.at(self.folder / STATEMENT)
 
     def statement(self) -> Statement:
-        """As it is stored. Only `verification` checks that it is whole and true."""
-        stated: Statement = files.read_json(self.folder / STATEMENT, FORMAT_VERSION)
-        return stated
+        """Only `verification` checks that it is whole and true."""
+        with self.reading():
+            found: Statement = self.stated.facts
+        return found
+
+    @property
+    def run_ids(self) -> list[str]:
+        """Its own run's, and then those of its ancestors whose budget is included."""
+        return self.statement()["particulars"]["run_ids"]
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[None]:
+        """In here, a missing or mistyped fact is reported as damage to the statement."""
+        try:
+            yield
+        except UserError:
+            raise
+        except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
+            raise UserError(
+                f"{self.folder / STATEMENT} is incomplete or damaged: {error}"
+            ) from None
 
     def model(self) -> dict[str, Any]:
         self._require_match(MODEL)
@@ -161,10 +171,10 @@ class Release:
             raise UserError(f"Cannot read {self.folder / name}: {error}") from None
 
     def hashes(self) -> dict[str, Any]:
-        """What the statement says of each other file. Format 1 has only that of the weights."""
+        """What the statement says of each other file."""
         stated = self.statement()
         found: dict[str, Any] = {WEIGHTS: stated.get("weights_sha256")}
-        if self.version > 1:
+        if self.stated.is_sealed:
             found |= {MODEL: stated.get("model_sha256"), PROSE: stated.get("prose_sha256")}
         if "readme_sha256" in stated:
             found[README] = stated["readme_sha256"]

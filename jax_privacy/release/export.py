@@ -109,9 +109,9 @@ def _metadata(blueprint: Blueprint, release: Release) -> dict[str, str]:
         "task": blueprint.task.name,
         "thresholds": blueprint.task.thresholds(len(blueprint.classes)).tolist(),
         "preprocessing": blueprint.preprocessing.as_json(),
-        **verification.guarantee(release).as_json(),
+        **release.stated.guarantee().as_json(),
         "total_epsilon": stated.get(
-            "total_epsilon", verification.guarantee(release).as_json()["epsilon"]
+            "total_epsilon", release.stated.guarantee().as_json()["epsilon"]
         ),
         "unit": stated["group_column"] or "image",
         "releasable": stated["releasable"],

@@ -33,7 +33,7 @@ def sections(facts: Statement) -> list[Section]:
     about: Section = "What this is about", [], [item for item in particulars if item[1].strip()]
     if facts["epsilon"] is None:
         return [about]
-    paragraphs = [_protection(facts), *_figure(facts), "It does not cover:"]
+    paragraphs = [_protection(facts), *_figure(facts), *_large_delta(facts), "It does not cover:"]
     return [about, ("In plain words", paragraphs, [("", each) for each in _gaps(facts)])]
 
 
@@ -84,6 +84,16 @@ def _figure(facts: Statement) -> list[str]:
         f"rest of the data, and tries to tell {question}. Any test that raises a false alarm 1% of "
         f"the time can succeed at most {as_percent(facts['total_true_positive_rate'])} of the "
         "time. Blind guessing succeeds 1% of the time.",
+    ]
+
+
+def _large_delta(facts: Statement) -> list[str]:
+    if facts["data_is_public"] or facts["delta"] * facts["num_examples"] < 1:
+        return []
+    return [
+        f"This guarantee is weaker than usual. Its δ of {facts['delta']:g} is not below 1/N, for "
+        f"N = {facts['num_examples']:,} records. By itself, it would allow a whole record to be "
+        "published."
     ]
 
 

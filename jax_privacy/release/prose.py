@@ -18,15 +18,14 @@ def sections(facts: Statement) -> list[Section]:
     found: list[Section] = []
     if not facts["releasable"]:
         found.append(("Do not release this model", [], _plain(facts["not_releasable_because"])))
-    if "particulars" in facts:
-        found += plain_words.sections(facts)
+    found += plain_words.sections(facts)
     if math.isfinite(guarantee.epsilon):
         found += [_promise(facts, guarantee), _membership(facts)]
-    if search := facts.get("search"):
+    if search := facts["search"]:
         found.append(_search(search, facts))
     if sweep := facts["sweep"]:
         found.append(_sweep(sweep))
-    if ledger := facts.get("ledger"):
+    if ledger := facts["ledger"]:
         found.append(_ledger(ledger))
     checking = (
         "Run jax-privacy verify on this folder to recompute every figure here, and to check each "
@@ -43,27 +42,13 @@ def sections(facts: Statement) -> list[Section]:
 
 
 def as_markdown(facts: Statement) -> str:
-    claim = str(total(facts) if "particulars" in facts else Guarantee.from_json(facts))
+    claim = str(total(facts))
     blocks = ["# Privacy statement"]
     for heading, paragraphs, items in sections(facts):
         blocks.append(f"## {heading}")
         blocks += [markdown_text(each).replace(claim, f"**{claim}**") for each in paragraphs]
         blocks += ["\n".join(map(markdown_text, _lines(items)))] if items else []
     return "\n\n".join(blocks) + "\n"
-
-
-def passages_of_format_1(facts: Statement) -> list[str]:
-    """Where the privacy.md of a format 1 release repeats its privacy.json."""
-    guarantee, column = Guarantee.from_json(facts), facts["group_column"]
-    items = _plain([*facts["not_releasable_because"], *facts["not_covered"]])
-    items += _settings(facts) + _provenance(facts)
-    passages = [f"over up to {facts['images_per_group']} of its images"] if column else []
-    if math.isfinite(guarantee.epsilon):
-        unit = f"one group: all the images that share a {column}," if column else "one image"
-        passages.append(f"**{guarantee}**. A record is {unit}")
-        items += _by_accountant(facts) + _true_positive_rates(facts)
-    passages += [f"{line}\n" for line in _lines(items)]
-    return [passage.replace("<", "&lt;") for passage in passages]
 
 
 def _lines(items: Items) -> list[str]:
@@ -90,24 +75,27 @@ def _promise(facts: Statement, guarantee: Guarantee) -> Section:
     if any(other["name"] == statistics.CALIBRATION for other in facts["other_mechanisms"]):
         paragraphs.append("The same guarantee covers the calibration and thresholds in model.json.")
     if facts["num_examples_source"] == "counted":
-        includes_others = facts["pretrained"] or facts["sweep"] or facts.get("ledger")
+        includes_others = facts["pretrained"] or facts["sweep"] or facts["ledger"]
         where = ", here or by a run that is included," if includes_others else ""
         paragraphs.append(
-            f"N was counted from the data{where} and is given exactly. So the guarantee hides what "
-            "a record holds, but not that there is one: someone who can count all the others "
-            "learns that from N."
+            f"N was counted from the data{where} and is given exactly. The guarantee does not "
+            "cover it. To someone who can count all the others, N shows that one more record is "
+            "there; and where copies of an image are merged, whether their labels agree."
         )
     if facts["classes_source"] == "counted":
         paragraphs.append(
             "The list of classes was read from the labels, so the guarantee does not hide that "
             "some training or evaluation record has each of them."
         )
-    heading = "The guarantee, in technical terms" if "particulars" in facts else "The guarantee"
-    return heading, paragraphs, _by_accountant(facts) + _gaussian_dp(facts)
+    return (
+        "The guarantee, in technical terms",
+        paragraphs,
+        _by_accountant(facts) + _gaussian_dp(facts),
+    )
 
 
 def _gaussian_dp(facts: Statement) -> Items:
-    mu, gap = facts.get("mu"), facts.get("mu_gap")
+    mu, gap = facts["mu"], facts["mu_gap"]
     if mu is None:
         return []
     stated = f"μ = {round_up(mu)}"
@@ -230,7 +218,7 @@ def _method(facts: Statement) -> str:
     if facts["unit"] == "group":
         text += f" and over up to {facts['images_per_group']} of its images, drawn afresh"
     if facts["clip_norm"] is not None:
-        if (rule := facts.get("clipping", "flat")) != "flat":
+        if (rule := facts["clipping"]) != "flat":
             text += f", reshaped by a clipping rule ({rule})"
         text += ", and divided by the larger of C and its norm"
     if any(other["name"] == statistics.CLASS_COUNTS for other in facts["other_mechanisms"]):
@@ -250,9 +238,7 @@ def _method(facts: Statement) -> str:
 
 
 def _settings(facts: Statement) -> Items:
-    key = "a 256-bit secret from the operating system, deleted when the run finished"
-    if facts.get("particulars"):  # From format 3, a model can be kept while its run goes on.
-        key = "a 256-bit secret from the operating system, which a run deletes as it finishes"
+    key = "a 256-bit secret from the operating system, which a run deletes as it finishes"
     if facts["randomness"] == "privacy.seed":
         key = "privacy.seed"
     start = facts["pretrained"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from jax_privacy.privacy import accounting, tradeoff
 from jax_privacy.privacy.accounting import Guarantee, GuaranteeJson, Spend
-from jax_privacy.privacy.plan import PARENT, Plan, PlanJson
+from jax_privacy.privacy.plan import Plan, PlanJson
 
 FALSE_POSITIVE_RATES = (0.001, 0.01, 0.1)
 _NO_NOISE = "It was trained without noise, so it has no privacy guarantee."
@@ -27,7 +27,6 @@ _NEVER_COVERED = (
     "The run's private/ folder: checkpoints, cached features, diagnostics and the secret.",
     "The run's warnings and errors, which may name files, labels and counts.",
     "Running time and memory use, which depend on the batches that were drawn.",
-    "Floating-point attacks: the proof is for real numbers, and the noise is rounded to float32.",
     "Whatever pretrained weights reveal of the data that they were trained on.",
 )
 
@@ -86,30 +85,27 @@ class Facts(PlanJson):
     pretrained: Origin | None
     not_covered: list[str]
     versions: dict[str, str]
-    # Format 1 lacks these.
-    copies: NotRequired[str]
-    num_examples_source: NotRequired[str]
-    classes_source: NotRequired[str]
-    has_unknown_ancestor: NotRequired[bool]
-    sweep: NotRequired[TotalJson | None]
-    # Format 2 lacks these too.
-    particulars: NotRequired[Particulars]
-    ledger: NotRequired[TotalJson | None]
-    search: NotRequired[Search | None]
+    copies: str
+    num_examples_source: str
+    classes_source: str
+    has_unknown_ancestor: bool
+    sweep: TotalJson | None
+    particulars: Particulars
+    ledger: TotalJson | None
+    search: Search | None
     # The rule before the bound: one of privacy.clipping's, or "custom".
-    clipping: NotRequired[str]
-    mu: NotRequired[float | None]
-    mu_gap: NotRequired[float | None]
+    clipping: str
+    mu: float | None
+    mu_gap: float | None
     # The largest of its own ε, its sweep's and its ledger's, and a test's rate at 1% under that.
-    total_epsilon: NotRequired[float | None]
-    total_true_positive_rate: NotRequired[float]
+    total_epsilon: float | None
+    total_true_positive_rate: float
 
 
 class Statement(Facts):
     """privacy.json: the facts, and the hashes that tie them to the release's files."""
 
     weights_sha256: str
-    # Format 1 lacks these.
     model_sha256: NotRequired[str]
     readme_sha256: NotRequired[str]
     public_images_sha256: NotRequired[str | None]
@@ -170,14 +166,13 @@ class Circumstances:
     size_is_hidden: bool
     classes_are_declared: bool
     merges_copies: bool
-    # A format 1 ancestor may have learned, without noise, images that could not be compared.
+    # An ancestor may have learned, without noise, images that could not be compared.
     has_unknown_ancestor: bool
     sweep: OtherRuns | None
+    particulars: Particulars
     ledger: OtherRuns | None = None
     search: Search | None = None
     clipping: str = "flat"
-    # None for a release of format 1 or 2.
-    particulars: Particulars | None = None
 
     @classmethod
     def stated_in(cls, stated: Facts) -> "Circumstances":
@@ -194,17 +189,17 @@ class Circumstances:
             else None,
             caveats=tuple(reason for reason in reasons if reason not in (_NO_NOISE, _SEEDED)),
             versions={name: str(version) for name, version in stated["versions"].items()},
-            size_is_hidden=stated.get("num_examples_source") in ("declared", "noised"),
-            classes_are_declared=stated.get("classes_source") == "declared",
-            merges_copies=stated.get("copies") == "merged",
-            has_unknown_ancestor=bool(stated.get("has_unknown_ancestor")),
-            sweep=OtherRuns.from_json(sweep) if (sweep := stated.get("sweep")) else None,
-            ledger=OtherRuns.from_json(ledger) if (ledger := stated.get("ledger")) else None,
+            size_is_hidden=stated["num_examples_source"] in ("declared", "noised"),
+            classes_are_declared=stated["classes_source"] == "declared",
+            merges_copies=stated["copies"] == "merged",
+            has_unknown_ancestor=bool(stated["has_unknown_ancestor"]),
+            sweep=OtherRuns.from_json(sweep) if (sweep := stated["sweep"]) else None,
+            ledger=OtherRuns.from_json(ledger) if (ledger := stated["ledger"]) else None,
             search=Search(metric=str(search["metric"]), candidates=int(search["candidates"]))
-            if (search := stated.get("search"))
+            if (search := stated["search"])
             else None,
-            clipping=str(stated.get("clipping", "flat")),
-            particulars=_coerced(stated["particulars"]) if "particulars" in stated else None,
+            clipping=str(stated["clipping"]),
+            particulars=_coerced(stated["particulars"]),
         )
 
 
@@ -219,17 +214,9 @@ def _coerced(given: Particulars) -> Particulars:
     )
 
 
-def run_ids(stated: Statement) -> list[str]:
-    """One for each generation of its plan. Before format 3, its weights stand for a run."""
-    if "particulars" in stated:
-        return stated["particulars"]["run_ids"]
-    ancestors = max((x["name"].count(PARENT) for x in stated["other_mechanisms"]), default=0)
-    return [stated["weights_sha256"] + "/parent" * number for number in range(1 + ancestors)]
-
-
 def total(stated: Facts) -> Guarantee:
     """The figure to quote."""
-    totals = filter(None, (stated, stated.get("sweep"), stated.get("ledger")))
+    totals = filter(None, (stated, stated["sweep"], stated["ledger"]))
     return max(map(Guarantee.from_json, totals), key=lambda each: each.epsilon)
 
 
@@ -250,6 +237,7 @@ def facts(plan: Plan, circumstances: Circumstances) -> Facts:
         circumstances = dataclasses.replace(circumstances, size_is_hidden=False)
     rates = tradeoff.best_true_positive_rates(plan, np.array(FALSE_POSITIVE_RATES)).tolist()
     hidden = "noised" if plan.hides_size else "declared"
+    mu, mu_gap = tradeoff.gaussian_dp(plan.events) or (None, None)
     found: Facts = {
         **plan.as_json(),
         "epsilon_pld": _own_figure(plan, "pld"),
@@ -271,18 +259,18 @@ def facts(plan: Plan, circumstances: Circumstances) -> Facts:
         "pretrained": circumstances.pretrained,
         "has_unknown_ancestor": circumstances.has_unknown_ancestor,
         "sweep": circumstances.sweep.as_json(plan) if circumstances.sweep else None,
-        "not_covered": _not_covered(circumstances),
+        "not_covered": _not_covered(plan, circumstances),
         "versions": circumstances.versions,
+        "particulars": circumstances.particulars,
+        "search": circumstances.search,
+        "clipping": circumstances.clipping,
+        "mu": mu,
+        "mu_gap": mu_gap,
+        "ledger": circumstances.ledger.as_json(plan) if circumstances.ledger else None,
+        "total_epsilon": None,
+        "total_true_positive_rate": _best_rate_in_all(plan, circumstances),
     }
-    if circumstances.particulars:
-        gaussian = tradeoff.gaussian_dp(plan.events)
-        found["particulars"], found["search"] = circumstances.particulars, circumstances.search
-        found["clipping"] = circumstances.clipping
-        found["mu"], found["mu_gap"] = gaussian or (None, None)
-        found["ledger"] = circumstances.ledger.as_json(plan) if circumstances.ledger else None
-        found["total_epsilon"] = total(found).as_json()["epsilon"]
-        found["total_true_positive_rate"] = _best_rate_in_all(plan, circumstances)
-    return found
+    return {**found, "total_epsilon": total(found).as_json()["epsilon"]}
 
 
 def _best_rate_in_all(plan: Plan, circumstances: Circumstances) -> float:
@@ -293,7 +281,7 @@ def _best_rate_in_all(plan: Plan, circumstances: Circumstances) -> float:
     return max(float(each.best_true_positive_rates(np.array([0.01]))[0]) for each in profiles)
 
 
-def _not_covered(circumstances: Circumstances) -> list[str]:
+def _not_covered(plan: Plan, circumstances: Circumstances) -> list[str]:
     counted = []
     if not circumstances.size_is_hidden:
         counted.append("The number of records N, which was counted and is given exactly.")
@@ -306,6 +294,13 @@ def _not_covered(circumstances: Circumstances) -> list[str]:
     always = [
         _UNCOUNTED_TUNING if counts_tuning and x == _ANY_TUNING else x for x in _NEVER_COVERED
     ]
+    always.append(
+        "Floating-point error: the proof is for real numbers. Each noisy sum was rounded to about "
+        "σ/1024, so that its last bits show nothing."
+        if plan.rounds_noise
+        else "Floating-point attacks: the proof is for real numbers, and the last bits of the "
+        "weights can show more than it allows."
+    )
     if not circumstances.has_unknown_ancestor:
         return [*counted, *always]
     unknown = (

@@ -60,7 +60,7 @@ def test_a_bias_is_stored_once_and_not_for_each_pixel():
 @pytest.mark.parametrize(
     "changes",
     [
-        {"task.sensitivity": 0.9},
+        {"task.sensitivity": 0.9, "task.positive_class": "b"},
         {
             "data.fit": "pad",
             "data.window": "20,200",
@@ -77,6 +77,7 @@ def test_the_readme_gives_what_predict_does(here, command, changes):
     table = own.as_table(
         here, [], [(path, "=a" if n < 12 else "b") for n, path in enumerate(paths)]
     )
+    table["data.classes"] = "=a,b"
     flags = own.flags({**table, "data.image_size": 8, "optimizer.learning_rate": 0.05, **changes})
     assert command("train", *flags, "--workdir=run").status == 0
     assert command("verify", "run").status == 0

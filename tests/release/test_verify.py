@@ -10,6 +10,7 @@ import pytest
 
 import jax_privacy
 from jax_privacy import UserError
+from jax_privacy.release import contents
 from tests import helpers
 
 FORMAT_1 = helpers.ROOT / "tests" / "format_1" / "release"
@@ -110,21 +111,30 @@ def test_reordered_classes_neither_verify_nor_load(fresh, verify, tmp_path):
         {"epsilon": 0.1},
         {"sampling": "shuffled"},
         {"unit": "image"},
-        {"not_covered": []},
         {"num_examples_source": "guessed"},
         {"sweep": {"epsilon": 0.1}},
     ],
     ids=str,
 )
-def test_a_false_claim_fails_even_with_its_hashes_made_anew(change, tmp_path, command):
-    from jax_privacy.release import contents
-
-    folder = shutil.copytree(FORMAT_2, tmp_path / "copy")
-    facts = contents.Release(folder).statement()
-    change = {name: facts[name] | x if isinstance(x, dict) else x for name, x in change.items()}
-    contents.write_statement(folder, facts | change)
-    outcome = command("verify", folder)
+@pytest.mark.parametrize("is_restated", [False, True], ids=["format 2", "today's format"])
+def test_a_false_claim_fails_even_with_its_hashes_made_anew(change, is_restated, verify, tmp_path):
+    release = contents.Release(shutil.copytree(FORMAT_2, tmp_path / "release"))
+    if is_restated:
+        particulars = {**release.statement()["particulars"], "owner": "A hospital"}
+        contents.restate(release, particulars=particulars)
+    facts = helpers.read_json(release.folder / "privacy.json")
+    assert verify(release.folder, "privacy.json", facts).status == 0
+    facts |= {name: facts[name] | x if isinstance(x, dict) else x for name, x in change.items()}
+    claims = {name: x for name, x in facts.items() if name != "format_version"}
+    facts["statement_sha256"] = contents.statement_sha256(claims)
+    outcome = verify(release.folder, "privacy.json", facts)
     assert (outcome.status, f"{next(iter(change))} is stated as" in outcome.err) == (1, True)
+
+
+def test_limits_that_are_left_out_fail_even_with_the_hashes_made_anew(fresh, tmp_path, command):
+    folder = shutil.copytree(fresh, tmp_path / "copy")
+    contents.write_statement(folder, contents.Release(folder).statement() | {"not_covered": []})
+    assert "not_covered is stated as" in command("verify", folder).err
 
 
 @pytest.mark.slow
@@ -132,7 +142,7 @@ def test_of_format_1_it_checks_what_it_can_and_names_the_rest(verify):
     facts = helpers.read_json(FORMAT_1 / "privacy.json")
     outcome = verify(FORMAT_1, "privacy.json", facts)
     assert outcome.status == 0
-    assert "could not be checked:\n  the names and order of the classes" in outcome.out
+    assert "the names and order of the classes" in outcome.out.partition("could not be checked")[2]
     grouped = {"unit": "group", "group_column": "patient_id", "images_per_group": 8}
     for change in ({"group_column": "patient_id"}, grouped, {"sampling": "x"}, {"clip_norm": 2.0}):
         assert verify(FORMAT_1, "privacy.json", facts | change).status == 1, change

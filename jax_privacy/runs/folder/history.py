@@ -6,6 +6,7 @@ import dataclasses
 import json
 import shutil
 import struct
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,11 @@ def diagnostics(tallies: dict[str, float]) -> dict[str, float]:
 
 
 class MetricsWriter:
-    def __init__(self, metrics: Path, tensorboard: Path, diagnostics: Path) -> None:
+    def __init__(
+        self, metrics: Path, tensorboard: Path, diagnostics: Path, mode: Callable[[], int]
+    ) -> None:
+        """`mode` gives that of the figures' files, once the run has begun."""
+        self._mode = mode
         self._metrics, self._tensorboard, self._diagnostics = metrics, tensorboard, diagnostics
         self._published = 0
 
@@ -66,7 +71,7 @@ class MetricsWriter:
         rows += latest
         shutil.rmtree(self._tensorboard, ignore_errors=True)
         if rows:
-            files.write_atomically(self._metrics, _lines(rows))
+            files.write_atomically(self._metrics, _lines(rows), self._mode())
             self._append_events(rows)
         else:
             self._metrics.unlink(missing_ok=True)
@@ -80,6 +85,7 @@ class MetricsWriter:
     def publish(self, rows: list[dict[str, Any]]) -> None:
         """Adds the new rows, all of whose updates must be checkpointed already."""
         if new := rows[self._published :]:
+            self._metrics.touch(self._mode())
             with self._metrics.open("a") as file:
                 file.write(_lines(new))
             files.flush(self._metrics)
@@ -101,6 +107,7 @@ class MetricsWriter:
             if isinstance(value, int | float) and name != "step"
         ]
         self._tensorboard.mkdir(exist_ok=True)
+        path.touch(self._mode())
         # tensorboardX's own writer cannot add to a file.
         with path.open("ab") as file:
             for data in (event.SerializeToString() for event in events):

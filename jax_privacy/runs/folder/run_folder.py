@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from jax_privacy import files, locks
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.privacy.secret import SECRET_BYTES, Secret
 from jax_privacy.release import contents
-from jax_privacy.runs.folder import formats
 from jax_privacy.runs.folder.checkpoint import Checkpoints
 from jax_privacy.runs.folder.history import MetricsWriter, read_rows
+from jax_privacy.stored import runs as stored
 
 _LOCK, _FEATURES = "lock", "features"
 
@@ -102,28 +103,31 @@ class RunFolder:
             with locks.held(self.private / _LOCK, str(self.path)):
                 pass
 
-    def begun(self) -> formats.RunRecord | None:
+    @property
+    def is_public(self) -> bool:
+        return bool((self.config() or {"data": {"public": False}})["data"]["public"])
+
+    def begun(self) -> stored.RunRecord | None:
         """What `begin` recorded, if it has been called."""
-        found: formats.RunRecord | None = _read(self._record, formats.RECORD_VERSION)
-        return found
+        return stored.record(self.path)
 
     def config(self) -> dict[str, Any] | None:
-        found: dict[str, Any] | None = _read(self._config, formats.CONFIG_VERSION)
-        return found
+        return stored.config(self.path)
 
-    def keep_record(self, record: formats.RunRecord) -> None:
-        files.write_json(self._record, record, formats.RECORD_VERSION)
+    def keep_record(self, record: stored.RunRecord) -> None:
+        files.write_json(self._record, record, stored.RECORD_VERSION)
 
-    def begin(self, record: formats.RunRecord, config: dict[str, Any]) -> None:
+    def begin(self, record: stored.RunRecord, config: dict[str, Any]) -> None:
         self.keep_record(record)
-        files.write_json(self._config, config, formats.CONFIG_VERSION)
+        mode = files.ANYONE if config["data"]["public"] else files.OWNER_ONLY
+        files.write_json(self._config, config, stored.CONFIG_VERSION, mode)
 
     def secret(self, seed: int | None) -> Secret:
         if seed is not None:
             return Secret.from_seed(seed)
         file = self._secret
         if not file.exists() and not self.checkpoints.folder.exists():
-            files.write_atomically(file, Secret.fresh().key, mode=0o600)
+            files.write_atomically(file, Secret.fresh().key, files.OWNER_ONLY)
         if not file.exists() or file.stat().st_size != SECRET_BYTES:
             raise RunError(
                 f"{file} is missing or damaged, so the run cannot go on exactly. Restore it from "
@@ -132,15 +136,16 @@ class RunFolder:
         return Secret(file.read_bytes())
 
     def calibration(self) -> dict[str, Any] | None:
-        found = _read(self._calibration, formats.CALIBRATION_VERSION)
-        return None if found is None else dict(found["calibration"])
+        if not self._calibration.exists():
+            return None
+        return dict(files.read_json(self._calibration, stored.CALIBRATION_VERSION)["calibration"])
 
     def keep_calibration(self, fields: dict[str, Any]) -> None:
-        files.write_json(self._calibration, {"calibration": fields}, formats.CALIBRATION_VERSION)
+        files.write_json(self._calibration, {"calibration": fields}, stored.CALIBRATION_VERSION)
 
     def metrics_writer(self) -> MetricsWriter:
         diagnostics = self.private / "diagnostics.jsonl"
-        return MetricsWriter(self._metrics, self.path / "tensorboard", diagnostics)
+        return MetricsWriter(self._metrics, self._tensorboard, diagnostics, self._mode)
 
     def metrics(self) -> list[dict[str, Any]]:
         return read_rows(self._metrics)
@@ -156,21 +161,30 @@ class RunFolder:
         return path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
 
     def write_report(self, html: str) -> None:
-        files.write_atomically(self.path / "report.html", html)
+        files.write_atomically(self.path / "report.html", html, self._mode())
 
-    def result(self) -> formats.Result | None:
-        found: formats.Result | None = _read(self._result, formats.RESULT_VERSION)
-        return found
+    def result(self) -> stored.Result | None:
+        return stored.result(self.path, self.metrics)
 
-    def finish(self, result: formats.Result) -> None:
-        """The result marks the run as finished, so it goes after all else but the secret."""
+    def finish(self, result: stored.Result) -> None:
+        """The result marks the run as finished, so it goes after all that a run must make."""
         if self.result() is None:
-            files.write_json(self._result, result, formats.RESULT_VERSION)
+            files.write_json(self._result, result, stored.RESULT_VERSION, self._mode())
         self._secret.unlink(missing_ok=True)
+        if not self.is_public:
+            shutil.rmtree(self.features, ignore_errors=True)
+            # These were made so, unless a copy or an earlier release has opened them to others.
+            for path in (self._config, self._result, self._metrics, self._tensorboard):
+                files.close_to_others(path)
+            files.close_to_others(self.path / "report.html")
+
+    def _mode(self) -> int:
+        """Of the files beside release/, which the guarantee does not cover."""
+        return files.ANYONE if self.is_public else files.OWNER_ONLY
 
     @property
     def _record(self) -> Path:
-        return self.private / "run.json"
+        return self.path / stored.RECORD
 
     @property
     def _secret(self) -> Path:
@@ -178,23 +192,20 @@ class RunFolder:
 
     @property
     def _calibration(self) -> Path:
-        return self.private / "calibration.json"
+        return self.path / stored.CALIBRATION
 
     @property
     def _metrics(self) -> Path:
         return self.path / "metrics.jsonl"
 
     @property
+    def _tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
     def _config(self) -> Path:
-        return self.path / "config.json"
+        return self.path / stored.CONFIG
 
     @property
     def _result(self) -> Path:
-        return self.path / "result.json"
-
-
-def _read(file: Path, newest: int) -> Any:
-    if not file.exists():
-        return None
-    version, record = files.read_versioned(file, newest)
-    return {"format_version": version, **record}
+        return self.path / stored.RESULT

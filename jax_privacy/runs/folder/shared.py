@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import jax
 
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.runs.folder.formats import Result, RunRecord
 from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import first_copy
+from jax_privacy.stored.runs import Result, RunRecord
 from jax_privacy.tasks.calibration import Calibration
 from jax_privacy.training.recipe import State
 
@@ -35,9 +35,6 @@ class SharedFolder:
 
     def begun(self) -> RunRecord | None:
         return hosts.from_leader(self._folder.begun)
-
-    def config(self) -> dict[str, Any] | None:
-        return hosts.from_leader(self._folder.config)
 
     def result(self) -> Result | None:
         return hosts.from_leader(self._folder.result)

@@ -1,0 +1,113 @@
+"""A run's JSON files, and an audit's."""
+
+from pathlib import Path
+from typing import Any, NotRequired, cast
+
+from jax_privacy import files
+from jax_privacy.privacy import statistics
+from jax_privacy.privacy.plan import PlanJson
+from jax_privacy.stored import identities
+from jax_privacy.stored.identities import Identity
+from jax_privacy.tasks import Metrics
+from jax_privacy.tasks.quality import UNMEASURED, Quality
+
+RECORD, RECORD_VERSION = "private/run.json", 3
+CONFIG, CONFIG_VERSION = "config.json", 1
+RESULT, RESULT_VERSION = "result.json", 1
+CALIBRATION, CALIBRATION_VERSION = "private/calibration.json", 1
+AUDIT_RECORD_VERSION, AUDIT_RESULT_VERSION = 3, 1
+
+
+class RunRecord(Identity):
+    """private/run.json: how the run began, which a resume must keep to."""
+
+    # Unlike a statement's, its accountant is the one that was asked for.
+    plan: PlanJson
+    caveats: list[str]
+    cached_features: bool
+    # The evaluation split's fingerprint; None if there is no such split, and "" if it is not known.
+    evaluation: str | None
+    # How a ledger knows the run, or "" if it has yet to get an id; and the ledger that it is in.
+    id: str
+    ledger: str | None
+    # For `resuming`, in a record that it has yet to pass.
+    unchecked: NotRequired[bool]
+
+
+class Result(Metrics, Quality, PlanJson):
+    """result.json. Plain metrics are the released weights'; `_last` ones, the last update's."""
+
+    format_version: int
+    accuracy_last: float | None
+    accuracy_top5_last: float | None
+    loss_last: float | None
+    evaluation_examples: int
+    # The rows of metrics.jsonl.
+    learning_curve: list[dict[str, Any]]
+    seconds: float
+    examples_per_second: float
+    releasable: bool
+    not_releasable_because: list[str]
+    # In the result of a search: its method, and the winner's label and validation score.
+    selected: NotRequired[dict[str, Any]]
+
+
+def record(folder: Path) -> RunRecord | None:
+    if not (folder / RECORD).exists():
+        return None
+    version, found = files.read_versioned(folder / RECORD, RECORD_VERSION)
+    if version == RECORD_VERSION:
+        return cast(RunRecord, identities.current(found))
+    found = {"evaluation": "", "id": "", "ledger": None, "merges_copies": False, **found}
+    found = identities.up_to_0_2(found, found.pop("merges_copies"))
+    settings, settled = found["settings"], found["kept"]["settled"]
+    # Format 1 ignored model.feature_statistics for pretrained weights.
+    if all(each["name"] != statistics.MEANS for each in found["plan"]["other_mechanisms"]):
+        settled["model.feature_statistics"] = "none"
+    if version == 1:
+        found["unchecked"] = True
+        # It took any files of a benchmark's size for the benchmark, whose copies are kept.
+        found["was_public"] = bool(
+            (config(folder) or {"data": {"public": False}})["data"]["public"]
+        )
+        if settings["data.name"] == "npz":
+            found["hint"] = (
+                "Version 0.1.0 read no groups and no valid arrays: remove any to resume."
+            )
+    return cast(RunRecord, found)
+
+
+def hint(begun: Identity) -> list[str]:
+    """Why its data might be read differently today, if there is a known cause."""
+    return [f"({found})"] if (found := cast(Any, begun).get("hint")) else []
+
+
+def config(folder: Path) -> dict[str, Any] | None:
+    if not (folder / CONFIG).exists():
+        return None
+    return dict(files.read_json(folder / CONFIG, CONFIG_VERSION))
+
+
+def result(folder: Path, curve: Any) -> Result | None:
+    """`curve` gives the rows of metrics.jsonl, which release 0.1.0 did not repeat here."""
+    if not (folder / RESULT).exists():
+        return None
+    version, found = files.read_versioned(folder / RESULT, RESULT_VERSION)
+    if "learning_curve" not in found:
+        found = {**UNMEASURED, "learning_curve": curve(), **found}
+    return cast(Result, {"format_version": version, **found})
+
+
+def audit_record(path: Path) -> Any:
+    """An `Identity` with an `id`, which is "" for an audit from before there were ledgers."""
+    version, found = files.read_versioned(path, AUDIT_RECORD_VERSION)
+    if version == AUDIT_RECORD_VERSION:
+        return identities.current(found)
+    return identities.up_to_0_2(
+        {"id": "", **(found if version > 1 else {"settings": found, "fingerprints": {}})}
+    )
+
+
+def audit_result(path: Path) -> Any:
+    """Release 0.1.0 measured no `epsilon_empirical`."""
+    return {"epsilon_empirical": None, **files.read_json(path, AUDIT_RESULT_VERSION)}
