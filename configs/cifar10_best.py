@@ -16,7 +16,6 @@ def get_config():
     config.model.symmetric = True
     config.model.feature_statistics = "whiten"
     config.privacy.epsilon = 1.0
-    config.privacy.statistics_noise_multiplier = 0.0
     config.privacy.clip_norm = 2.0
     # Every record in every update.
     config.training.batch_size = 50_000

@@ -16,6 +16,7 @@ def get_config():
     config.model.feature_statistics = "mean"
     config.privacy.solve_for = "noise_multiplier"
     config.privacy.epsilon = 3.0
+    config.privacy.statistics_noise_multiplier = 30.0
     config.training.ema_decay = 0.999
     config.optimizer.learning_rate = 3.0
     config.optimizer.max_noise_step = 1.1e-3

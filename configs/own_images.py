@@ -21,7 +21,6 @@ def get_config():
     config.model.feature_statistics = "whiten"
     config.task.balance = True
     config.privacy.epsilon = 3.0
-    config.privacy.statistics_noise_multiplier = 0.0
     config.privacy.hide_size = True
     config.privacy.clip_norm = 0.25
     # Every record in every update, up to this many: large batches drown the noise best.

@@ -149,4 +149,5 @@ def save_npz(path, train=64, test=16, size=16, seed=0):
         "data.path": str(path),
         "data.train_split": "train",
         "data.eval_split": "auto",
+        "privacy.hide_size": False,
     }

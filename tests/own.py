@@ -28,6 +28,7 @@ def get_config():
     config.data.name = "folder"
     config.data.path = "img"
     config.data.holdout = 0.2
+    config.privacy.hide_size = False
     config.privacy.accountant = "rdp"
     config.privacy.solve_for = "epsilon"
     config.privacy.noise_multiplier = 4.0

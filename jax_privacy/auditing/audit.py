@@ -4,9 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import math
+import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import NotRequired
+from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
@@ -14,7 +15,6 @@ from ml_collections import ConfigDict
 from jax_privacy import console, files
 from jax_privacy.auditing import bound, canaries, plot
 from jax_privacy.config import identity
-from jax_privacy.data import dataset
 from jax_privacy.data.records import Records
 from jax_privacy.data.split import Split
 from jax_privacy.errors import RunError, UserError
@@ -25,24 +25,22 @@ from jax_privacy.privacy.secret import Secret
 from jax_privacy.runs import running, sameness, spending
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.folder.formats import Identity
 from jax_privacy.runs.folder.run_folder import RunFolder, claim
 from jax_privacy.runs.progress import Progress
 from jax_privacy.runtime import devices
+from jax_privacy.stored import runs as stored
 from jax_privacy.training.evaluation import Evaluator
 from jax_privacy.training.trainer import Trainer
 
 RESULT = "audit.json"
 # Where the figures go when they come from private training images, which no noise protects.
 _PRIVATE_FIGURES = "private/figures"
-_RESULT_VERSION, _MARKER_VERSION = 1, 2
 _COUNTS = (10, 1_000_000)
 
 
 class Result(PlanJson):
     epsilon_lower_bound: float
-    # An audit by version 0.1.0 lacks it.
-    epsilon_empirical: NotRequired[float]
+    epsilon_empirical: float | None
     confidence: float
     exceeds_claim: bool
     canaries: str
@@ -67,28 +65,31 @@ def audit(
     devices.start_for_training(config.training.memory_limit_gb)
     devices.require(config.training.devices)
     setup = Setup(config)
-    folder = folder or sameness.default_folder(stem, setup, settings, _begun)
+    if folder is None:
+        folder, setup = sameness.default_folder(stem, setup, settings, _begun)
     setup.features_folder, setup.private_folder = (
         RunFolder(folder).features,
         RunFolder(folder).private,
     )
     with claim(folder, RESULT):
         if begun := _begun(folder):
-            sameness.require(folder, begun, setup, settings)
+            setup = sameness.require(folder, begun, setup, settings)
         if not (folder / RESULT).exists():
             audit_id = spending.new_id()
             spend = functools.partial(_spending, setup, folder, audit_id)
             plan, scores, included = _train_with_canaries(setup, kind, count, spend)
             # An audit starts afresh if it is killed, so it is entered only once it has figures.
             spend(plan).enter()
-            record = {"settings": settings, "fingerprints": setup.fingerprints, "id": audit_id}
-            files.write_json(folder / "private" / RESULT, record, _MARKER_VERSION)
+            record = {**sameness.of(setup, settings), "id": audit_id}
+            files.write_json(folder / "private" / RESULT, record, stored.AUDIT_RECORD_VERSION)
             is_private = canaries.KINDS[kind].scores_training_images and not setup.data.public
             _write(folder, is_private, plan, scores, included, kind)
         elif config.privacy.ledger:
             _enter_afterwards(setup, folder)
+        if not setup.data.public:
+            shutil.rmtree(RunFolder(folder).features, ignore_errors=True)
         home = folder / _PRIVATE_FIGURES if (folder / _PRIVATE_FIGURES).exists() else folder
-        return files.read_json(home / RESULT, _RESULT_VERSION), home
+        return stored.audit_result(home / RESULT), home
 
 
 def _spending(setup: Setup, folder: Path, audit_id: str, plan: Plan) -> spending.Spending:
@@ -98,19 +99,15 @@ def _spending(setup: Setup, folder: Path, audit_id: str, plan: Plan) -> spending
 
 def _enter_afterwards(setup: Setup, folder: Path) -> None:
     """For an audit that has finished. A ledger that lists it already stays as it is."""
-    result = files.read_json(folder / RESULT, _RESULT_VERSION)
-    marker = files.read_versioned(folder / "private" / RESULT, _MARKER_VERSION)[1]
-    # One from before there were ledgers has no id, and is known by its place and its figures.
-    audit_id = marker.get("id") or files.json_sha256({str(folder.resolve()): result})[:32]
+    result = files.read_json(folder / RESULT, stored.AUDIT_RESULT_VERSION)
+    # One that has no id is known by its place and its figures.
+    audit_id = _begun(folder)["id"] or files.json_sha256({str(folder.resolve()): result})[:32]
     _spending(setup, folder, audit_id, Plan.from_json(result)).enter(is_spent=True)
 
 
-def _begun(folder: Path) -> Identity | None:
+def _begun(folder: Path) -> Any:
     marker = folder / "private" / RESULT
-    if not marker.exists():
-        return None
-    version, record = files.read_versioned(marker, _MARKER_VERSION)
-    return record if version > 1 else {"settings": record, "fingerprints": {}}
+    return stored.audit_record(marker) if marker.exists() else None
 
 
 def _write(
@@ -119,21 +116,23 @@ def _write(
     home = folder / _PRIVATE_FIGURES if is_private else folder
     home.mkdir(exist_ok=True)
     result = _result(plan, scores, included, kind)
-    plot.write(plan, scores, included, result["epsilon_empirical"], home / "audit.png")
-    files.write_json(home / RESULT, result, _RESULT_VERSION)
+    plot.write(plan, scores, included, result["epsilon_empirical"] or 0.0, home / "audit.png")
+    files.write_json(home / RESULT, result, stored.AUDIT_RESULT_VERSION)
     if is_private:
         withheld = dict.fromkeys(
             ("epsilon_lower_bound", "epsilon_empirical", "exceeds_claim", "guesses", "correct")
         )
         files.write_json(
-            folder / RESULT, {**result, **withheld, "figures": _PRIVATE_FIGURES}, _RESULT_VERSION
+            folder / RESULT,
+            {**result, **withheld, "figures": _PRIVATE_FIGURES},
+            stored.AUDIT_RESULT_VERSION,
         )
 
 
 def _train_with_canaries(
     setup: Setup, kind: str, count: int, spend: Callable[[Plan], spending.Spending]
 ) -> tuple[Plan, np.ndarray, np.ndarray]:
-    dataset.refuse_doubts(setup.data.doubts)
+    setup.refuse_doubts()
     config = setup.config
     secret = Secret.fresh()
     if config.privacy.seed is not None:  # But not the secret of a training run with that seed.
@@ -157,7 +156,7 @@ def _train_with_canaries(
     records = records_with(included)
     recipe = dataclasses.replace(planted.recipe(setup.recipe(plan)), record=records.shapes)
     if not plan.hides_size:  # Its count is not paid for until the end.
-        console.say(planning.describe(plan, config))
+        console.say(planning.describe(plan, config, setup.data.unit))
     updater = running.compile_updater(setup, recipe)
     weights = {SPARE_WEIGHTS: np.zeros(count, np.float32)} | setup.initial_weights(plan, secret)
     start = recipe.initial_state({name: weights[name] for name in recipe.objective.model.shapes})

@@ -35,7 +35,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         )
     if not (getattr(parsed, "config", None) or getattr(parsed, "experiment", None)):
         for name in overrides:
-            if (parsed.command, name) != ("predict", "data.window"):
+            if parsed.command != "predict" or name not in ("data.window", "data.stretch"):
                 raise UserError(f"--config.{name} needs a --config to change.")
     parsed.overrides = overrides
     return parsed

@@ -39,9 +39,10 @@ def train(arguments: Namespace) -> None:
 
     devices.start_for_training(config.training.memory_limit_gb)
     hosts.connect(arguments.coordinator, arguments.num_processes, arguments.process_id)
-    setup = Setup(config)
-    workdir = Path(arguments.workdir or running.default_folder(setup, Path(arguments.config).stem))
-    result = running.train_alone(setup, workdir)
+    setup, workdir = Setup(config), Path(arguments.workdir or "")
+    if not arguments.workdir:
+        workdir, setup = running.default_folder(setup, Path(arguments.config).stem)
+    result, setup = running.train_alone(setup, workdir)
     if hosts.is_leader():
         changed = published.overrides(before, config)
         beside = summary.beside(paper, result, changed, setup.data) if paper else []
@@ -60,7 +61,7 @@ def plan(arguments: Namespace) -> None:
 
     from jax_privacy.runs.assembly import planning
 
-    solved = planning.plan(config)
+    solved, config, unit = planning.outline(config)
     figures: dict[str, Any] = {}
     rows: dict[str, str] = {}
     if arguments.memory or arguments.card is not None:
@@ -80,9 +81,9 @@ def plan(arguments: Namespace) -> None:
         if config.privacy.ledger:
             from jax_privacy.runs import spending
 
-            rows["ledger"] = spending.outlook(config, solved)
+            rows["ledger"] = spending.outlook(config, solved, unit.name)
         lines = [f"{name:<14}{value}" for name, value in rows.items() if value]
-        print(planning.describe(solved, config), *lines, sep="\n")
+        print(planning.describe(solved, config, unit), *lines, sep="\n")
 
 
 def check(arguments: Namespace) -> None:
@@ -181,7 +182,7 @@ def audit(arguments: Namespace) -> int:
     verdict = "THE CLAIM IS REFUTED" if found["exceeds_claim"] else "consistent with the claim"
     print(f"claimed   {Guarantee.from_json(found)}")
     print(f"measured  {bound}")
-    if "epsilon_empirical" in found:
+    if found["epsilon_empirical"] is not None:
         print(f"by f-DP   ε ≥ {found['epsilon_empirical']}, for curves of this plan's shape")
     print(f"verdict   {verdict}")
     print(f"files     {folder}")
@@ -233,21 +234,21 @@ def verify(arguments: Namespace) -> int:
         console.say(f"{release.folder} is not what its statement says:{listing(faults)}")
         return 1
     facts = release.statement()
-    claim = f"{verification.guarantee(release)} per {facts['group_column'] or 'image'}"
-    if unchecked := verification.unchecked(release):
-        print(f"Verified: {claim}, and the weights match their hash.")
-        print(f"It is a format 1 release, so these could not be checked:{listing(unchecked)}")
-    else:
+    claim = f"{release.stated.guarantee()} per {facts['group_column'] or 'image'}"
+    if release.stated.is_sealed:
         print(f"Verified: {claim}, and every file matches its hash.")
         print(f"The statement's SHA-256 is {facts['statement_sha256']}.")
-        if facts.get("search"):
-            print("That ε is the total of the search that picked it.")
-        for name, total in (("sweep", facts["sweep"]), ("ledger", facts.get("ledger"))):
-            if total:
-                spent = Guarantee.from_json(total)
-                print(f"The {total['runs']:,} run(s) of its {name} spend {spent}.")
-        if quoted := statement.total_if_larger(facts):
-            print(f"The figure to quote is {quoted}.")
+    else:
+        print(f"Verified: {claim}, and the weights match their hash.")
+    if facts["search"]:
+        print("That ε is the total of the search that picked it.")
+    for name, total in (("sweep", facts["sweep"]), ("ledger", facts["ledger"])):
+        if total:
+            print(f"The {total['runs']:,} run(s) of its {name} spend {Guarantee.from_json(total)}.")
+    if quoted := statement.total_if_larger(facts):
+        print(f"The figure to quote is {quoted}.")
+    if unchecked := verification.unchecked(release):
+        print(f"It has an earlier format, so these could not be checked:{listing(unchecked)}")
     if not facts["releasable"]:
         print(f"It is not releasable:{listing(facts['not_releasable_because'])}")
     return 0

@@ -10,11 +10,11 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from jax_privacy import files
-from jax_privacy.data import dataset
+from jax_privacy.data import dataset, doubts
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
-from jax_privacy.runs.assembly import from_config, planning
+from jax_privacy.runs.assembly import from_config, settling
 
 _CLASSES_LISTED = 200
 _SHEET_ROWS, _SHEET_COLUMNS, _TILE, _GAP = 30, 8, 128, 4
@@ -30,17 +30,16 @@ def run(config: ConfigDict, sheet: Path) -> None:
         raise UserError(f"--sheet is {sheet}. It must name a .png file.")
     settings = DataSettings.of(config)
     data = dataset.load(settings)
-    planning.warn_of_rare_classes(data, config)
     positive = from_config.positive_class(config, data)
     sheet.parent.mkdir(parents=True, exist_ok=True)
     if len(data.image_shape) == 1:
         raise UserError("The data is feature vectors, and check is for images only.")
     size = from_config.preprocessing(config, data.image_shape).size
-    files.write_atomically(sheet, _contact_sheet(data, size), mode=0o600)
+    files.write_atomically(sheet, _contact_sheet(data, size), files.OWNER_ONLY)
 
     splits = {"train": data.train} | ({"evaluation": data.evaluation} if data.evaluation else {})
     rows = [("", *splits), ("images", *(f"{len(split):,}" for split in splits.values()))]
-    if group := dataset.group_name(settings):
+    if group := data.unit.name:
         rows += _group_rows(list(splits.values()), group, config.data.images_per_group)
     rows += [("",) * len(rows[0]), *_class_rows(list(splits.values()), data.classes)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -49,10 +48,12 @@ def run(config: ConfigDict, sheet: Path) -> None:
         print((name.ljust(widths[0]) + "".join(aligned)).rstrip())
     colours = "grey" if data.image_shape[2] == 1 else "colour"
     print(f"\nThe model sees {size[1]}×{size[0]} {colours} images. Some are in {sheet}.")
+    found = settling.doubts(config, data.overview) + from_config.doubts_about_the_task(config, data)
+    print(f"A record is {_one_line(str(data.unit), most=200)}.")
     if positive is not None:
         print(f"The positive class is {data.classes[positive]!r}.")
     print(_NOT_COVERED)
-    dataset.refuse_doubts(data.doubts)
+    doubts.refuse(found)
 
 
 def _group_rows(splits: list[Split], group: str, slots: int) -> list[tuple[str, ...]]:
@@ -114,6 +115,6 @@ def _tile(pixels: np.ndarray, size: tuple[int, ...]) -> Image.Image:
     return image.resize((max(round(size[1] * scale), 1), max(round(size[0] * scale), 1)), method)
 
 
-def _one_line(name: str) -> str:
+def _one_line(name: str, most: int = 48) -> str:
     shown = "".join(x if x.isprintable() else repr(x)[1:-1] for x in name)
-    return shown if len(shown) <= 48 else f"{shown[:47]}…"
+    return shown if len(shown) <= most else f"{shown[: most - 1]}…"

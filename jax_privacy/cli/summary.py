@@ -10,7 +10,7 @@ from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.release import statement
 from jax_privacy.release.contents import Release
-from jax_privacy.runs.folder.formats import Result
+from jax_privacy.stored.runs import Result
 from jax_privacy.tasks import quality
 
 Row = tuple[str, str]
@@ -63,7 +63,7 @@ def _total(workdir: Path, scope: str) -> list[Row]:
 
 
 def _quality(result: Result) -> list[Row]:
-    if not result.get("intervals"):
+    if not result["intervals"]:
         return []
     names = {"balanced": "balanced_accuracy", "AUC": "auc"}
     if result["positive_class"] is not None or result["accuracy_top5"] is None:

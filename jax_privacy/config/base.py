@@ -95,6 +95,8 @@ def base_config() -> ConfigDict:
                     "classes": (),
                     "public": placeholder(bool),
                     "group_column": "",
+                    "group_pattern": "",
+                    "shared_images": "",
                     "images_per_group": 8,
                     "path_column": "path",
                     # One name, or several.
@@ -104,7 +106,9 @@ def base_config() -> ConfigDict:
                     "image_folder": "",
                     "encoding": "",
                     "window": (),
+                    "stretch": False,
                     "fit": "crop",
+                    "ignore_arrays": (),
                     "report_by": (),
                 }
             ),
@@ -150,7 +154,7 @@ def base_config() -> ConfigDict:
                 {
                     "mode": "private",
                     "epsilon": 8.0,
-                    "delta": 1e-5,
+                    "delta": placeholder(float),
                     "noise_multiplier": 1.0,
                     "clip_norm": 1.0,
                     "clipping": "flat",
@@ -159,9 +163,10 @@ def base_config() -> ConfigDict:
                     "solve_for": "noise_multiplier",
                     "accountant": "pld",
                     "seed": placeholder(int),
-                    "statistics_noise_multiplier": 30.0,
+                    "statistics_noise_multiplier": 0.0,
                     "tan_batch_size": 0,
-                    "hide_size": False,
+                    "hide_size": placeholder(bool),
+                    "round_noise": placeholder(bool),
                     "ledger": "",
                     "total_epsilon": placeholder(float),
                 }

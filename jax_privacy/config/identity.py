@@ -22,11 +22,6 @@ def of(config: ConfigDict) -> dict[str, Any]:
     return {name: None if name in ignored else x for name, x in storable(config).items()}
 
 
-def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
-    """A run from an earlier release had each setting added since then at its default."""
-    return {**of(base_config()), **stored}
-
-
 def without_places(settings: dict[str, Any]) -> dict[str, Any]:
     """Leaves out the paths of the data and the weights, whose content is compared instead."""
     places = ("data.path", "data.image_folder", "model.weights")
@@ -53,7 +48,7 @@ def resolved(config: ConfigDict, solved: Mapping[str, Any], public: bool) -> dic
         settings[SOLVED_FIELDS[config.privacy.solve_for]] = solved[config.privacy.solve_for]
     else:
         settings.update({"privacy.epsilon": None, "privacy.noise_multiplier": 0.0})
-    settings["training.steps"] = solved["steps"]
+    settings.update({"training.steps": solved["steps"], "privacy.delta": solved["delta"]})
     if config.privacy.tan_batch_size:
         settings.update({"privacy.epsilon": None, "training.batch_size": solved["batch_size"]})
         settings["privacy.noise_multiplier"] = solved["noise_multiplier"]

@@ -18,7 +18,7 @@ _SAME_EXPERIMENT = (
     *LAYOUT_AND_LOGGING,
     *_PLACES,
     *("data.path_column", "data.label_column", "data.split_column", "data.encoding"),
-    *("data.public", "seed", "privacy.seed", "training.precision"),
+    *("data.public", "privacy.round_noise", "seed", "privacy.seed", "training.precision"),
 )
 # How far a figure that was read off a plot may be from the authors' own.
 _READING_ERROR = 0.2

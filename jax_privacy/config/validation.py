@@ -78,6 +78,14 @@ _RULES: dict[str, Rule] = {
         lambda names: len({str(name) for name in names}) == len(names) != 1,
         "two or more different names",
     ),
+    "data.group_pattern": (
+        lambda pattern: not pattern or re.compile(pattern).groups > 0,
+        "a regular expression with the person in its first group, such as (patient[0-9]+)",
+    ),
+    "data.shared_images": (
+        lambda word: word in ("", "same_person", "different_people"),
+        "same_person or different_people",
+    ),
     "data.images_per_group": _between(1, 4096),
     "data.path_column": (lambda name: bool(name.strip()), "a column's name"),
     "data.label_column": (
@@ -203,7 +211,7 @@ def _is_plain(value: Any) -> bool:
 def _holds(rule: Callable[[Any], bool], value: Any) -> bool:
     try:
         return rule(value)
-    except (TypeError, ValueError, LookupError, AttributeError):
+    except (TypeError, ValueError, LookupError, AttributeError, re.error):
         return False
 
 
@@ -223,14 +231,11 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             "leave data.label_separator and data.classes empty.",
         ),
         (
-            privacy.mode == "private"
-            and privacy.solve_for == "epsilon"
-            and not privacy.statistics_noise_multiplier,
-            "privacy.statistics_noise_multiplier is 0, which takes shares of privacy.epsilon, but "
-            "that is what is solved for. Give it a value, such as 5.",
+            bool(data.group_column and data.group_pattern),
+            "data.group_column and data.group_pattern both say who is who. Leave one empty.",
         ),
         (
-            privacy.hide_size and noise_is_given and data.num_examples is None,
+            bool(privacy.hide_size) and noise_is_given and data.num_examples is None,
             "privacy.hide_size needs privacy.solve_for=noise_multiplier, or ε would depend on the "
             "noisy count. Set that, or declare a round N in data.num_examples.",
         ),

@@ -22,10 +22,10 @@ from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.runs import spending
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.folder.formats import RESULT_VERSION, Result
 from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runtime import devices
+from jax_privacy.stored.runs import RESULT_VERSION, Result
 from jax_privacy.tasks import Metrics, Scores, Task, quality
 from jax_privacy.tasks.calibration import Calibration
 from jax_privacy.training.recipe import State
@@ -90,7 +90,7 @@ def release_again(
     found = folder.checkpoints.restore(setup.recipe(plan).state_shapes)
     begun, calibration = folder.begun(), folder.calibration()
     if (
-        not (begun and begun.get("id"))
+        not (begun and begun["id"])
         or not (found and found[0].step == plan.steps)
         or (planning.calibrates(setup.config) and not calibration)
     ):
@@ -121,11 +121,11 @@ def restate(
     whole = Plan.from_json(contents.Release(folder.release).statement())
     for place in (folder.release, *filter(contents.Release.is_whole, folder.all_kept())):
         release, changes = contents.Release(place), dict[str, Any]()
-        plan = Plan.from_json(stated := release.statement())
+        plan = Plan.from_json(release.statement())
         if sweep:
             changes["sweep"] = _with_the_rest(sweep, whole, plan)
         if ledger:
-            changes["ledger"] = spending.around(ledger, statement.run_ids(stated), plan)
+            changes["ledger"] = spending.around(ledger, release.run_ids, plan)
         contents.restate(release, **changes)
     _restate_report(folder)
 
@@ -135,8 +135,7 @@ def reword(config: ConfigDict, folder: RunFolder) -> None:
     given = {name: text for name, text in config.statement.items() if text.strip()}
     for place in (folder.release, *filter(contents.Release.is_whole, folder.all_kept())):
         before = (release := contents.Release(place)).statement()
-        if "particulars" in before:
-            contents.restate(release, particulars={**before["particulars"], **given})
+        contents.restate(release, particulars={**before["particulars"], **given})
         if release.statement() != before:
             console.say(f"The statement in {place} now has these statement settings.")
     _restate_report(folder)
@@ -144,8 +143,9 @@ def reword(config: ConfigDict, folder: RunFolder) -> None:
 
 def _restate_report(folder: RunFolder) -> None:
     """The report shows the hash that a reviewer signs, so it must follow the statement."""
-    html, stated = folder.report(), contents.Release(folder.release).statement()
-    if html and "particulars" in stated and stated.get("statement_sha256", "") not in html:
+    html, release = folder.report(), contents.Release(folder.release)
+    stated = release.statement()
+    if html and release.stated.has_todays_wording and stated["statement_sha256"] not in html:
         with _if_installed("report.html still has the earlier statement"):
             from jax_privacy.runs.report import page
 
@@ -170,10 +170,11 @@ def _release(
 ) -> statement.Statement:
     if int(state.step) != plan.steps:
         raise RunError("The updates taken are not those of the plan, so nothing is released.")
+    weights = setup.pipeline.for_release(state.released)
     return contents.write(
         place,
-        setup.pipeline.for_release(state.released),
-        blueprint.as_json(),
+        weights,
+        blueprint.as_json() | blueprint.probe(weights),
         readme.text(blueprint),
         statement.facts(plan, circumstances),
         setup.lineage.public_images(plan, setup.data_settings, lambda _: setup.data),

@@ -6,29 +6,28 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from jax_privacy import console
 from jax_privacy.config import identity
-from jax_privacy.data import dataset
 from jax_privacy.errors import UserError
 from jax_privacy.models.networks.custom import Custom
-from jax_privacy.privacy import statistics
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.release import contents, statement
-from jax_privacy.runs import format_1, publishing, sameness, spending
-from jax_privacy.runs.assembly import estimates, from_config, hook_trials, planning
-from jax_privacy.runs.assembly.hooks import Hooks
+from jax_privacy.release.trained_on import TrainedOn
+from jax_privacy.runs import publishing, sameness, spending
+from jax_privacy.runs.assembly import estimates, from_config, planning
 from jax_privacy.runs.assembly.setup import Setup
-from jax_privacy.runs.folder.formats import RECORD_VERSION, Result, RunRecord
 from jax_privacy.runs.folder.history import History
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runs.folder.shared import SharedFolder
 from jax_privacy.runs.loop import Cadence, Callback, Loop
 from jax_privacy.runtime import devices, hosts
+from jax_privacy.stored import resuming
+from jax_privacy.stored.runs import Result, RunRecord
 from jax_privacy.tasks.calibration import Aims, Calibration
 from jax_privacy.training.evaluation import Evaluator, Scorer
 from jax_privacy.training.layout import memory, path_timing
@@ -55,15 +54,21 @@ def train(
     if not all(map(callable, callbacks)):
         raise UserError("callbacks must be a list of functions, each taking one row of figures.")
     setup = Setup(planning.with_data(config, data), arrays=data)
-    return train_alone(setup, Path(workdir), callbacks)
+    return train_alone(setup, Path(workdir), callbacks).result
 
 
-def default_folder(setup: Setup, stem: str) -> Path:
-    settings = identity.of(setup.config)
+class Finished(NamedTuple):
+    result: Result
+    # As the run began, which may have been under other defaults.
+    setup: Setup
+
+
+def default_folder(setup: Setup, stem: str) -> tuple[Path, Setup]:
+    settings = identity.of(setup.asked)
     return sameness.default_folder(stem, setup, settings, lambda path: RunFolder(path).begun())
 
 
-def train_alone(setup: Setup, workdir: Path, callbacks: Sequence[Callback] = ()) -> Result:
+def train_alone(setup: Setup, workdir: Path, callbacks: Sequence[Callback] = ()) -> Finished:
     """Gives the run a feature cache of its own, where the runs of a sweep share one."""
     folder = RunFolder(workdir.expanduser())
     setup.features_folder = folder.features
@@ -75,22 +80,21 @@ def complete(
     home: RunFolder,
     sweep: statement.OtherRuns | None = None,
     callbacks: Sequence[Callback] = (),
-) -> Result:
+) -> Finished:
     """A run's whole story. It takes up from wherever the folder shows that the run had got to."""
-    devices.start_for_training(setup.config.training.memory_limit_gb)
-    devices.require(setup.config.training.devices)
+    devices.start_for_training(setup.asked.training.memory_limit_gb)
+    devices.require(setup.asked.training.devices)
     folder, setup.private_folder = SharedFolder(home), home.private
     setup.whitens_once = True
     with folder.claim():
         begun = folder.begun()
-        _require_same_run(setup, folder, begun)
+        setup = _as_begun(setup, folder, begun)
         if result := folder.result():
             hosts.say(f"The run in {folder.path} is already finished.")
             if begun:
                 _finished(setup, folder, begun, sweep)
-            if result["accuracy"] and {*setup.data_settings.report_by} - {*result.get("by", ())}:
+            if result["accuracy"] and {*setup.data_settings.report_by} - {*result["by"]}:
                 console.warn("Its figures are not broken down by data.report_by; see `evaluate`.")
-            result.setdefault("learning_curve", folder.on_leader(RunFolder.metrics))
             for row, callback in itertools.product(result["learning_curve"], callbacks):
                 callback(dict(row))
         else:
@@ -98,43 +102,44 @@ def complete(
             trained = _train(setup, folder, plan, begun, sweep, callbacks)
             result = folder.on_leader(functools.partial(publishing.publish, setup, trained, sweep))
         folder.finish(result)
-    return result
+    return Finished(result, setup)
 
 
-def _require_same_run(setup: Setup, folder: SharedFolder, begun: RunRecord | None) -> None:
-    settings = identity.of(setup.config)
+def _as_begun(setup: Setup, folder: SharedFolder, begun: RunRecord | None) -> Setup:
+    """Refuses a folder that holds another run, and hosts that differ."""
+    settings = identity.of(setup.asked)
     if begun:
-        sameness.require(folder.path, begun, setup, settings)
+        setup = sameness.require(folder.path, begun, setup, settings)
     if not hosts.agree_on(
         [identity.without_places(settings), setup.fingerprints, setup.data.public]
     ):
         raise UserError("The hosts differ in their settings or their data. Make them the same.")
+    if setup.kept and setup.kept["has_earlier_defaults"]:
+        values = ", ".join(f"{name}={x}" for name, x in sorted(setup.kept["settled"].items()))
+        hosts.say(
+            f"This run began under earlier defaults, and keeps them: {values}. For today's, give "
+            "another --workdir, which spends the budget again."
+        )
+    return setup
 
 
 def _new_plan(setup: Setup) -> Plan:
     """Solved once for all hosts, since their accountants might round differently."""
-    dataset.refuse_doubts(setup.data.doubts)
+    setup.refuse_doubts()
     return Plan.from_json(hosts.from_leader(lambda: setup.solve().as_stored()))
 
 
 def _resumed_plan(setup: Setup, folder: SharedFolder, begun: RunRecord) -> Plan:
     """A resumed run keeps its plan, even if a later solver would round σ differently."""
     plan = Plan.from_json(begun["plan"])
-    for doubt in setup.data.doubts:
+    for doubt in setup.doubts:
         console.warn(f"A new run would be refused, but this one has begun. {doubt}")
-    if setup.takes_statistics and all(each.name != statistics.MEANS for each in plan.others):
-        setup.without_statistics()
     if begun["cached_features"] != setup.pipeline.caches_features:
         raise UserError(
             "This run trains a head, on cached features with one host and without them with "
             "several, so it cannot move between the two. Resume it as it began."
         )
-    if begun["format_version"] == 1:
-        if format_1.was_public(folder):
-            setup.keep_copies()
-        format_1.require_safe(folder, setup, plan)
-    elif not begun["merges_copies"]:
-        setup.keep_copies()
+    resuming.require_safe(folder.path, begun, setup.data, lambda: setup.recipe(plan))
     return plan
 
 
@@ -148,18 +153,17 @@ def _train(
 ) -> publishing.Trained:
     config, training = setup.config, setup.config.training
     setup.require_sound_parent()
-    planning.warn_of_rare_classes(setup.data, config)
     recipe = setup.recipe(plan)
     record = hosts.from_leader(lambda: _record(setup, plan, begun))
     folder.on_leader(lambda home: _spending(setup, record, home).require_room())
     if not plan.hides_size:
-        hosts.say(planning.describe(plan, config, setup.arrays))
+        hosts.say(planning.describe(plan, config, setup.data.unit))
     updater = compile_updater(setup, recipe)
 
     # Nothing is written before this point, so a run that is refused leaves nothing behind.
     folder.on_leader(functools.partial(_begin, setup, plan, record))
     if plan.hides_size:  # Only now is the count kept, and not drawn anew after a crash.
-        hosts.say(planning.describe(plan, config, setup.arrays))
+        hosts.say(planning.describe(plan, config, setup.data.unit))
     secret = folder.secret(config.privacy.seed)
     start, history = folder.restore(
         recipe.state_shapes, lambda: recipe.initial_state(setup.initial_weights(plan, secret))
@@ -199,19 +203,20 @@ def _begin(setup: Setup, plan: Plan, record: RunRecord, home: RunFolder) -> None
     # Its id is stored before its entry is, so a run that is killed in between counts once.
     ledger = _spending(setup, record, home).enter(lambda: home.keep_record(record))
     resolved = identity.resolved(setup.config, plan.as_json(), setup.data.public)
+    TrainedOn.of(setup.data.listed).save(home.path, record["id"])
     home.begin({**record, "ledger": ledger}, resolved)
 
 
 def _finished(
     setup: Setup, folder: SharedFolder, begun: RunRecord, sweep: statement.OtherRuns | None
 ) -> None:
-    """Mends what has gone stale since the run finished, or tells of it."""
+    """Writes a lost release again, and takes in a ledger or `statement` settings given since."""
     if sameness.scored_other_data(begun, setup):
         console.warn("Its figures are from other evaluation data; see `evaluate`.")
     if folder.on_leader(lambda home: home.lacks_release):
         plan = _resumed_plan(setup, folder, begun)
         folder.on_leader(functools.partial(publishing.release_again, setup, plan, sweep))
-    if setup.config.privacy.ledger and not begun.get("ledger"):
+    if setup.config.privacy.ledger and not begun["ledger"]:
         folder.on_leader(functools.partial(_enter_afterwards, setup, begun))
     if any(setup.config.statement.values()):
         folder.on_leader(functools.partial(publishing.reword, setup.config))
@@ -219,9 +224,7 @@ def _finished(
 
 def _enter_afterwards(setup: Setup, begun: RunRecord, home: RunFolder) -> None:
     """For a run that finished with no ledger."""
-    release = contents.Release(home.release)
-    run_ids = statement.run_ids(release.statement())
-    record: RunRecord = {**begun, "id": run_ids[0]}
+    record: RunRecord = {**begun, "id": contents.Release(home.release).run_ids[0]}
     spent = _spending(setup, record, home)
     path = spent.enter(is_spent=True)
     publishing.restate(home, spent.ledger)
@@ -229,7 +232,7 @@ def _enter_afterwards(setup: Setup, begun: RunRecord, home: RunFolder) -> None:
 
 
 def _spending(setup: Setup, record: RunRecord, home: RunFolder) -> spending.Spending:
-    ledger = spending.ledger_of(setup.config, record["id"], record.get("ledger"))
+    ledger = spending.ledger_of(setup.config, record["id"], record["ledger"])
     plan = Plan.from_json(record["plan"])
     return spending.Spending(setup, plan, "run", home.path, record["id"], ledger)
 
@@ -251,17 +254,18 @@ def _record(setup: Setup, plan: Plan, begun: RunRecord | None) -> RunRecord:
         caveats.append("It is a TAN trial, whose noise is not set by its config's budget.")
     if setup.plan_from_search and not begun:
         caveats.append(CANDIDATE)
+    kept, settings = setup.to_keep, identity.of(setup.asked)
     return {
-        "format_version": RECORD_VERSION,
-        "settings": identity.of(setup.config),
+        # The paths are today's, since the data may have moved.
+        "settings": settings | identity.without_places(begun["settings"] if begun else {}),
+        "kept": {**kept, "settled": {"privacy.delta": plan.delta, **kept["settled"]}},
         "fingerprints": (begun["fingerprints"] if begun else {}) | setup.fingerprints,
         "evaluation": sameness.evaluation_fingerprint(setup),
-        "merges_copies": setup.data.merges_copies,
         "plan": plan.as_stored(),
         "caveats": caveats,
         "cached_features": setup.pipeline.caches_features,
-        "id": (begun and begun.get("id")) or spending.new_id(),
-        "ledger": begun.get("ledger") if begun else None,
+        "id": (begun and begun["id"]) or spending.new_id(),
+        "ledger": begun["ledger"] if begun else None,
     }
 
 
@@ -280,7 +284,6 @@ def compile_updater(setup: Setup, recipe: Recipe) -> Updater:
     if devices.gpu_is_left_idle():
         console.warn("There is a GPU, but JAX cannot use it. Try: pip install 'jax[cuda12]'")
     hosts.say(estimates.COMPILING)
-    hook_trials.warn_of_mistakes(Hooks(config), recipe)
     updater, needed = path_timing.choose(
         recipe, from_config.requested_layout(config), config.training.memory_limit_gb
     )

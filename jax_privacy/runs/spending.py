@@ -9,8 +9,6 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from jax_privacy import console, files
-from jax_privacy.data import dataset
-from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import pooled, remainder
 from jax_privacy.privacy.ledger import Entry, Ledger, Overspent
@@ -73,7 +71,7 @@ class Spending:
             raise self._with_advice(refusal) from None
         console.say(f"{'ledger':<14}{budget}")
         if self.plan.hides_size and any(each.counts_records for each in budget.entries):
-            console.warn("A run in the ledger counted N exactly, so privacy.hide_size is in vain.")
+            console.warn("A run in the ledger counted N exactly, so it cannot be hidden now.")
         return str(self.ledger.path)
 
     def entries(self, plan: Plan | None = None) -> list[Entry]:
@@ -133,9 +131,9 @@ def around(ledger: Ledger | None, run_ids: Sequence[str], plan: Plan) -> OtherRu
     )
 
 
-def outlook(config: ConfigDict, plan: Plan) -> str:
+def outlook(config: ConfigDict, plan: Plan, group_name: str) -> str:
     """For `plan`: what the config's ledger would hold with a new run of this plan."""
-    lineage = Lineage(config, dataset.group_name(DataSettings.of(config)))
+    lineage = Lineage(config, group_name)
     # Only the data could tell whether copies are merged, and the total does not depend on it.
     entries = _entries(plan, lineage, new_id(), "run", Path(), merges_copies=False)
     after = Ledger.at(config.privacy.ledger).read().adding(entries, config.privacy.total_epsilon)

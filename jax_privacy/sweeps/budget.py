@@ -1,20 +1,15 @@
 """What a sweep's runs spend together. Each run is a dict of facts, as sweep.json holds them."""
 
 import collections
-import hashlib
 import math
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
-from jax_privacy.data import dataset
-from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
 from jax_privacy.privacy.accounting import Guarantee, Spend, account, pooled
 from jax_privacy.privacy.ledger import Entry, Ledger, Overspent
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release.statement import OtherRuns
-from jax_privacy.runs.assembly import planning
 from jax_privacy.sweeps.survey import Survey
 
 Runs = dict[str, dict[str, Any]]
@@ -22,30 +17,8 @@ Runs = dict[str, dict[str, Any]]
 
 def planned_runs(survey: Survey, earlier: Runs) -> Runs:
     runs = dict(earlier)
-    for row in survey.experiment.rows:
-        data, privacy = row.config.data, row.config.privacy
-        place = str(Path(data.path).expanduser().resolve()) if data.path else ""
-        place_hash = hashlib.sha256(place.encode()).hexdigest()[:8]
-        remarks = {
-            "TAN trial: no guarantee": privacy.tan_batch_size,
-            "privacy.seed set": privacy.seed is not None,
-        }
-        unit = dataset.group_name(DataSettings.of(row.config)) or "image"
-        if unit != "image" and not data.group_column:
-            # Nothing says that the groups of two files are the same people.
-            unit = f"{unit} of {Path(data.path).name} ({place_hash})"
-        facts = {
-            "data": data.name,
-            "place": place_hash,
-            "unit": unit,
-            "counts_records": not (data.num_examples or planning.hides_size(row.config)),
-            "remarks": [remark for remark, applies in remarks.items() if applies],
-        }
-        runs |= {
-            spec.name: {"plan": survey.plans[spec.name].as_json(), **facts} for spec in row.runs
-        }
-    for name, merges in survey.merges_copies.items():
-        runs[name] = {**runs[name], "merges_copies": merges}
+    for name, facts in survey.facts.items():
+        runs[name] = {"plan": survey.plans[name].as_json(), **facts}
     for name in survey.store.scored_elsewhere() & runs.keys():
         runs[name] = {**runs[name], "scored_elsewhere": True}
     return runs
@@ -106,13 +79,12 @@ def around(name: str, runs: Runs) -> OtherRuns:
     own, others = runs[name], [each for other, each in runs.items() if other != name]
     alike = [each for each in others if each["unit"] == own["unit"]]
     differs = (
-        each["remarks"] or (own.get("merges_copies") and not each.get("merges_copies"))
-        for each in alike
+        each["remarks"] or (own["merges_copies"] and not each["merges_copies"]) for each in alike
     )
     return OtherRuns(
         runs=1 + len(alike),
         others=tuple(_events(alike)),
-        counts_records=any(each.get("counts_records", True) for each in alike),
+        counts_records=any(each["counts_records"] for each in alike),
         has_other_guarantees=len(alike) < len(others) or any(differs),
     )
 

@@ -39,6 +39,11 @@ def prepare(folder: Path) -> None:
         each.mkdir(exist_ok=True)
 
 
+def delete_features(folder: Path) -> None:
+    """They are of private images and have no noise, so they must not outlast the runs."""
+    shutil.rmtree(RunFolder(folder).features, ignore_errors=True)
+
+
 def run(jobs: list[Job], folder: Path, slurm: Slurm, say: Say = console.say) -> None:
     """`say` gets each line that tells how many jobs there are, or how one did."""
     private = folder / "private"

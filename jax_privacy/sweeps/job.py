@@ -28,6 +28,8 @@ class Job:
     fingerprint: str = ""
     # Only for a run of a search.
     plan: Any = None
+    # The `Kept` of a sweep or search that had begun with this run in it.
+    kept: Any = None
     # For the lines that tell of progress: its row, and the views that it trains on.
     label: str = ""
     views: int = 1
@@ -120,7 +122,7 @@ def _train(job: Job) -> int:
         if identity.short_hash(config) != job.digest:
             raise UserError(f"{job.config} has changed since the sweep was planned. Run it again.")
         private = Path(job.sweep, "private")
-        setup = Setup(config, private / "features", private_folder=private)
+        setup = Setup(config, private / "features", private_folder=private, kept=job.kept)
         setup.plan_from_search = job.plan and Plan.from_json(job.plan)
         if not setup.data.listed.fingerprint.startswith(job.fingerprint):
             raise UserError("The data has changed since the sweep was planned. Change it back.")

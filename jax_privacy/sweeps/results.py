@@ -13,14 +13,16 @@ from jax_privacy.privacy.accounting import Guarantee
 from jax_privacy.privacy.ledger import Ledger
 from jax_privacy.release.statement import OtherRuns
 from jax_privacy.runs import publishing
-from jax_privacy.runs.folder.formats import Result
 from jax_privacy.runs.folder.run_folder import RunFolder
+from jax_privacy.stored import sweeps as stored
+from jax_privacy.stored.identities import Identity, Kept
+from jax_privacy.stored.runs import Result
+from jax_privacy.stored.sweeps import INDEX
 from jax_privacy.sweeps import budget
-from jax_privacy.sweeps.definition import EPSILON, METRICS
+from jax_privacy.sweeps.definition import EPSILON, METRICS, Row
 from jax_privacy.sweeps.job import failure_mark
 from jax_privacy.sweeps.survey import Survey
 
-INDEX, _VERSION = "sweep.json", 1
 _DELETED = " deleted "
 
 
@@ -59,6 +61,8 @@ class SweepResult:
     x: str = EPSILON
     metric: str = "accuracy"
     overrides: str = ""
+    # Unless all its data is, its scores are for the owner alone.
+    is_public: bool = False
 
     @property
     def varying_settings(self) -> list[str]:
@@ -80,6 +84,7 @@ def record(folder: Path, survey: Survey) -> None:
             **row.as_json(),
             "split": survey.splits.get(row.runs[0].name, ""),
             "runs": [spec.name for spec in row.runs],
+            "begun_as": _begun_as(row, survey.kept.get(row.runs[0].name)),
         }
         for row in experiment.rows
     ]
@@ -99,10 +104,18 @@ def record(folder: Path, survey: Survey) -> None:
             "rows": rows,
             "runs": runs,
         },
-        _VERSION,
+        stored.INDEX_VERSION,
+        files.ANYONE if all(each["public"] for each in runs.values()) else files.OWNER_ONLY,
     )
     for old, new in deleted.items():
         _start_mark(folder, old).rename(_start_mark(folder, new))
+
+
+def _begun_as(row: Row, kept: Kept | None) -> Identity | None:
+    """Only where a run that begins later could not work it out from the row itself."""
+    if not (kept and kept["has_earlier_defaults"]):
+        return None
+    return {"settings": row.as_json()["settings"], "kept": kept, "fingerprints": {}}
 
 
 def _warn_of_dropped_rows(folder: Path, rows: list[dict[str, Any]]) -> None:
@@ -119,13 +132,13 @@ def _warn_of_dropped_rows(folder: Path, rows: list[dict[str, Any]]) -> None:
 
 def _index(folder: Path) -> Any:
     """A run that hides N plans only as it begins, so that plan replaces the one that was listed."""
-    index = files.read_json(folder / INDEX, _VERSION)
+    index = stored.index(folder)
     for name, facts in index["runs"].items():
         mark = _start_mark(folder, name)
         if begun := _home(folder, name).begun():
             facts["plan"] = begun["plan"]
         elif mark.exists() and mark.stat().st_size:
-            facts["plan"] = files.read_json(mark, _VERSION)
+            facts["plan"] = files.read_json(mark, stored.MARK_VERSION)
     return index
 
 
@@ -160,7 +173,7 @@ def restate_totals(folder: Path) -> None:
             if home.result() is None:
                 continue
             begun, ledger = home.begun(), None
-            if begun and (path := begun.get("ledger")):
+            if begun and (path := begun["ledger"]):
                 ledger = Ledger.at(path) if Ledger.at(path).read().holds(begun["id"]) else None
             publishing.restate(home, ledger, _around(folder, index, name))
 
@@ -187,16 +200,13 @@ def read(folder: Path) -> SweepResult:
             failed=sum(failure_mark(homes / name).exists() for name in {*names} - {*finished}),
             published=row["published"],
             remarks=runs[names[0]]["remarks"] + (["not evaluated"] if is_unscored else []),
-            # A sweep from version 0.1.0 has none of these until it is run again.
-            name=row.get("name", row["label"]),
-            **{
-                key: row[key] for key in ("cell", "settings", "split", "not_compared") if key in row
-            },
+            **{key: row[key] for key in ("name", "cell", "settings", "split", "not_compared")},
         )
 
     rows = [outcome(row) for row in index["rows"]]
     begun = [facts for name, facts in runs.items() if _has_begun(folder, name)]
-    shown = {key: index[key] for key in ("x", "metric", "overrides") if key in index}
+    shown = {key: index[key] for key in ("x", "metric", "overrides")}
+    shown["is_public"] = all(facts["public"] for facts in runs.values())
     return SweepResult(index["title"], index["note"], rows, budget.totals(begun), **shown)
 
 
@@ -210,7 +220,7 @@ def note_start(folder: Path, name: str) -> None:
     if home.has_begun and not mark.exists():
         mark.parent.mkdir(parents=True, exist_ok=True)
         if begun := home.begun():
-            files.write_json(mark, begun["plan"], _VERSION)
+            files.write_json(mark, begun["plan"], stored.MARK_VERSION)
         mark.touch()
 
 

@@ -19,7 +19,8 @@ def dry_run(experiment: Experiment) -> str:
     for row in experiment.rows:
         plan = found.plans[row.runs[0].name]
         views += len(row.runs) * planning.views(plan, row.config)
-        blocks.append(f"{row.label}, {len(row.runs)} run(s)\n{planning.describe(plan, row.config)}")
+        described = planning.describe(plan, row.config, found.units[row.runs[0].name])
+        blocks.append(f"{row.label}, {len(row.runs)} run(s)\n{described}")
     runs = budget.planned_runs(found, {}).values()
     budget.require_room(found)
     return "\n\n".join(
@@ -45,6 +46,7 @@ def run(experiment: Experiment, folder: Path, slurm: execution.Slurm) -> int:
                 str(folder),
                 **dataclasses.asdict(spec := row.runs[seed]),
                 fingerprint=found.fingerprints.get(spec.name, ""),
+                kept=found.kept.get(spec.name),
                 label=_label(row, found.plans[spec.name]),
                 views=planning.views(found.plans[spec.name], row.config),
             )
@@ -58,6 +60,8 @@ def run(experiment: Experiment, folder: Path, slurm: execution.Slurm) -> int:
         finally:
             tables.write(folder)
             results.restate_totals(folder)
+        if not all(facts["public"] for facts in found.facts.values()):
+            execution.delete_features(folder)
         return sum(not job.is_finished for job in jobs)
 
 

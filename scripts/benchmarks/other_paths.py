@@ -70,7 +70,12 @@ def made_up_features():
 
 def head():
     config = jax_privacy.base_config()
-    settings = {"data.name": "arrays", "data.holdout": 0.0, "model.name": "linear"}
+    settings = {
+        "data.name": "arrays",
+        "data.holdout": 0.0,
+        "data.num_examples": FEATURES[0],
+        "model.name": "linear",
+    }
     override(config, {**settings, **endless(FEATURES[0])})
     arrays = {"train": {"images": made_up_features(), "labels": np.arange(FEATURES[0]) % CLASSES}}
     return updates_of(ours.trainer_for(config, features_folder=Path(FOLDER.name), arrays=arrays))

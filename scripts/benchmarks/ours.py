@@ -20,7 +20,12 @@ def made_up_data(folder, records, image):
     """Writes random images in ten classes, and returns the settings that read them."""
     images = np.random.default_rng(0).integers(0, 256, (records, *image), np.uint8)
     np.savez(Path(folder, "data.npz"), train_images=images, train_labels=np.arange(records) % 10)
-    return {"data.name": "npz", "data.path": str(Path(folder, "data.npz")), "data.holdout": 0.0}
+    return {
+        "data.name": "npz",
+        "data.path": str(Path(folder, "data.npz")),
+        "data.holdout": 0.0,
+        "data.num_examples": records,
+    }
 
 
 def config_for(workload, folder, records=2500, **changes):

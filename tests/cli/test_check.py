@@ -20,7 +20,7 @@ def test_it_counts_by_split_class_and_group_and_draws_the_images(here, command):
         "check", *own.flags({**settings, "data.image_size": 8, "data.images_per_group": 2})
     )
     lines = [" ".join(line.split()) for line in outcome.out.splitlines()]
-    assert outcome.status == 0
+    assert outcome.status == 2, "it shows the data, and then says why training would refuse it"
     assert {
         "images 9 3",
         "groups by patient 3 1",
@@ -69,8 +69,8 @@ def test_a_setting_past_its_limit_is_refused(setting, command):
         (("Abnormal", "Normal"), "The positive class is 'Abnormal'"),
         (("benign", "malignant"), "The positive class is 'malignant'"),
         (("Mass", "No Finding"), "The positive class is 'Mass'"),
-        (("nodule", "scar"), "Name the one to find in task.positive_class"),
-        (("benign", "normal"), "Name the one to find in task.positive_class"),
+        (("nodule", "scar"), "--config.task.positive_class="),
+        (("benign", "normal"), "--config.task.positive_class="),
     ],
 )
 def test_the_positive_class_is_known_before_anything_is_spent(names, said, here, command):

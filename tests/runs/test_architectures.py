@@ -42,6 +42,8 @@ def test_a_step(name, changes, tmp_path):
         "data.path": str(tmp_path / "data"),
         "data.train_split": "train",
         "data.eval_split": "val",
+        "data.classes": ("a", "b"),
+        "data.num_examples": 8,
         "privacy.accountant": "rdp",
         "training.batch_size": 2,
         "training.steps": 1,

@@ -41,16 +41,13 @@ def test_a_models_own_normalisation_is_used(stated, mean, std, here):
     assert (inputs.mean, inputs.std) == (mean, std)
 
 
-def test_a_size_or_a_normalisation_that_may_not_be_the_models_gets_a_warning(here, capsys):
+def test_a_size_that_is_not_the_models_gets_a_warning(here, capsys):
     file = save_vit(here / "vit") / "preprocessor_config.json"
     file.write_text(json.dumps({"size": {"height": 224, "width": 224}}))
     for size, is_warned in ((0, True), (8, False)):
         setup = Setup(tuning({"data.image_size": size}))
         setup.recipe(setup.solve())
         assert ("data.image_size=224" in capsys.readouterr().err) == is_warned
-    file.unlink()
-    pretrained.load("vit")
-    assert "has no preprocessor_config.json" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

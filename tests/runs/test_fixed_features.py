@@ -25,7 +25,7 @@ def test_cached_features_train_like_features_made_on_the_way(tmp_path):
         {**SCATTERING, "augment.multiplicity": 3, "privacy.seed": 0, "model.fine_scale": True}
     )
     cached = jax_privacy.train(config, tmp_path / "cached")
-    plain = running.complete(Setup(config), RunFolder(tmp_path / "plain"))
+    plain = running.complete(Setup(config), RunFolder(tmp_path / "plain")).result
     assert len(list(tmp_path.glob("cached/private/features/*.npy"))) == 3
     assert not (tmp_path / "plain/private/features").exists()
     assert_allclose(

@@ -11,7 +11,6 @@ import jax_privacy
 from jax_privacy import UserError
 from jax_privacy.data.augment import self_mixup
 from jax_privacy.runs.assembly import hook_trials
-from jax_privacy.runs.assembly.hooks import Hooks
 from jax_privacy.runs.assembly.setup import Setup
 from tests import helpers, own
 
@@ -51,8 +50,10 @@ SETTINGS = ["task.loss", "augment.function", "privacy.clip_function"]
 @pytest.mark.parametrize("setting", SETTINGS)
 @pytest.mark.parametrize(("factor", "moved"), [(1e6, 1), (np.nan, 0), (np.inf, 0)])
 def test_a_hostile_hook_lets_one_record_move_the_sum_by_at_most_one(
-    setting, factor, moved, tmp_path
+    setting, factor, moved, tmp_path, monkeypatch
 ):
+    # A hook can behave when it is tried, and not on one real record.
+    monkeypatch.setattr(hook_trials, "mistakes", lambda *_: ())
     changes = {setting: hook(setting, lambda x: factor * x)}
     difference = summed(tmp_path, changes) - summed(tmp_path, changes, 3)
     assert np.linalg.norm(difference) == pytest.approx(moved, abs=1e-5)
@@ -195,19 +196,17 @@ def test_plan_refuses_a_hook_that_could_not_be_called(lines, words, here, comman
 @pytest.mark.slow
 @pytest.mark.parametrize("setting", SETTINGS)
 @pytest.mark.parametrize(
-    ("change", "warnings"),
+    ("change", "reasons"),
     [
         (jnp.tanh, []),
         (lambda x: jnp.sqrt(-jnp.abs(x)), ["gives NaN"]),
-        (lambda x: x * np.random.default_rng().random(), ["cannot resume"]),
+        (lambda x: x * np.random.default_rng().random(), ["could resume"]),
     ],
     ids=["sound", "NaN", "NumPy's randomness"],
 )
-def test_a_hooks_quiet_mistakes_get_a_warning(setting, change, warnings, here, capsys):
-    setup = Setup(own.config({setting: hook(setting, change)}))
-    hook_trials.warn_of_mistakes(Hooks(setup.config), setup.recipe(setup.solve()))
-    said = capsys.readouterr().err
-    assert [each for each in ("gives NaN", "cannot resume") if each in said] == warnings
+def test_a_hooks_quiet_mistakes_are_refused(setting, change, reasons, here):
+    said = " ".join(Setup(own.config({setting: hook(setting, change)})).doubts)
+    assert [each for each in ("gives NaN", "could resume") if each in said] == reasons
 
 
 @pytest.mark.parametrize("mistake", ["logits[:, 0] if logits[0, 0] else 0", "np.asarray(logits)"])

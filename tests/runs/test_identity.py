@@ -46,6 +46,7 @@ def test_a_parents_images_are_known_at_another_size_and_under_another_name(here)
     with np.load(benchmarks.SAMPLE_FILE) as sample:
         np.savez("mine.npz", **{name: sample[name][390:450] for name in sample.files})
     changes = {"data.name": "npz", "data.path": "mine.npz", "data.image_size": 20}
+    changes |= {"data.classes": tuple("0123456789"), "data.num_examples": 60}
     splits = {"data.train_split": "train", "data.eval_split": "none"}
     with pytest.raises(UserError, match=r"10 image\(s\) are in both"):
         jax_privacy.plan(helpers.tiny_config({**changes, **splits, "model.weights": "parent"}))
@@ -55,7 +56,7 @@ def test_a_parents_images_are_known_at_another_size_and_under_another_name(here)
 
 @pytest.mark.slow
 def test_a_grandparents_images_are_remembered(here):
-    half = {"data.holdout": 0.0, "data.train_split": "train[:20]"}
+    half = {"data.holdout": 0.0, "data.train_split": "train[:20]", "data.classes": "a,b"}
     jax_privacy.train(own.config({**half, **NOISELESS}), "first")
     rest = {**half, "data.train_split": "train[20:]", "model.weights": "first"}
     assert jax_privacy.train(own.config(rest), "second")["releasable"]
@@ -68,10 +69,10 @@ def test_a_grandparents_images_are_remembered(here):
 @pytest.mark.slow
 def test_a_format_1_parent_is_checked_through_its_run_or_else_warned_of(here, monkeypatch, capsys):
     from jax_privacy.release import verification
-    from jax_privacy.release.contents import Release
+    from jax_privacy.stored.releases import Stated
 
     jax_privacy.train(own.config(NOISELESS), "parent")
-    monkeypatch.setattr(Release, "version", 1)
+    monkeypatch.setattr(Stated, "is_sealed", False)
     monkeypatch.setattr(verification, "statement_faults", lambda _: [])
     child = own.config({"model.weights": "parent/release"})
     with pytest.raises(UserError, match="without noise on this same data"):

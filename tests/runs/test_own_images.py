@@ -102,7 +102,7 @@ def test_a_model_that_mixes_a_batch_is_calibrated_one_image_at_a_time(here, monk
     monkeypatch.setattr(
         running.classes, "calibration", lambda *given: seen.append(given[1]) or calibrate(*given)
     )
-    config = own.config({"task.sensitivity": 0.5, "training.steps": 0})
+    config = own.config({"task.sensitivity": 0.5, "task.positive_class": "b", "training.steps": 0})
     plain = config.model.function
     config.model.function = lambda x, classes: (
         0 * plain(x, classes) + (len(x) - 1.0) * np.eye(2, dtype="f")[1:]
@@ -117,7 +117,6 @@ def test_a_model_that_mixes_a_batch_is_calibrated_one_image_at_a_time(here, monk
         ({"task.sensitivity": 0.8}, "needs two"),
         ({"task.positive_class": "Bag"}, "exactly two"),
         ({"model.name": "scattering", "model.feature_statistics": "whiten"}, "takes only"),
-        ({"privacy.statistics_noise_multiplier": 0.0}, "takes shares"),
         ({"data.report_by": "sex"}, "only data.name=csv"),
     ],
 )
@@ -148,6 +147,7 @@ def test_a_run_from_when_a_backbones_statistics_were_ignored_resumes(here, monke
     with monkeypatch.context() as earlier:
         earlier.setattr(planning, "takes_statistics", lambda _: False)
         helpers.crash_after(3, config, "run")
+    own.back_to_format_1(here / "run")
     assert jax_privacy.train(config, "run")["other_mechanisms"] == []
     assert not [name for name in helpers.weights(here / "run") if "statistics" in name]
 
@@ -159,22 +159,16 @@ def test_a_model_of_eight_bit_images_takes_deep_ones_with_their_window(here, com
     Image.fromarray(pixels.astype(np.uint16) * 16).save("deep.png")
 
     def predicted(*words):
-        outcome = command("predict", "--model=run", "--probabilities", *words)
-        return outcome.out.splitlines()[1].split(",")[1:], "data.window" in outcome.err
+        return command("predict", "--model=run", "--probabilities", *words)
 
-    plain, _ = predicted("plain.png")
-    assert predicted("deep.png", "--config.data.window=0,4080") == (plain, False)
-    unscaled, is_warned = predicted("deep.png")
-    assert unscaled != plain
-    assert is_warned
+    plain, deep = predicted("plain.png"), predicted("deep.png", "--config.data.window=0,4080")
+    assert deep.out.replace("deep", "plain") == plain.out != ""
+    unscaled = predicted("deep.png")
+    assert (unscaled.status, unscaled.out, "data.window" in unscaled.err) == (2, "", True)
 
 
-def test_evaluate_speaks_of_intervals_and_not_of_epsilon(here, command):
+def test_a_model_is_loaded_with_its_configs_path(here):
     jax_privacy.train(own.config({"training.steps": 0}), "run")
-    rows = [(f"img/{'ab'[n % 2]}/{n}.png", "ab"[n % 2], n // 2) for n in range(8)]
-    table = {**own.as_table(here, ["patient_id"], rows), "data.holdout": 1}
-    warnings = command("evaluate", "--model=run", *own.flags(table)).err
-    assert ("intervals" in warnings, "ε" in warnings) == (True, False)
     assert jax_privacy.load_model("run", "own.py").classes == ("a", "b")
 
 

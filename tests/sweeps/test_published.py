@@ -84,10 +84,12 @@ def test_a_run_ends_with_the_figure_unless_it_is_another_experiment(paper, here,
 
 @pytest.mark.slow
 def test_other_data_under_a_benchmarks_name_is_not_compared(here, command, sweep):
-    (here / "own.py").write_text(own.CONFIG.replace('"folder"', '"cifar10"') + "PUBLISHED = 12.5")
+    (here / "own.py").write_text(
+        own.CONFIG.replace('"folder"', '"cifar10"') + "PUBLISHED = 12.3456"
+    )
     for output in (command("train", *own.flags()).out, sweep([{}]).out):
         assert "since the data is not the benchmark's own" in output
-        assert not re.search(r"12\.5\b", output)
+        assert "12.3456" not in output
 
 
 @pytest.mark.slow

@@ -129,7 +129,9 @@ def test_the_table_has_median_and_range_counts_old_runs_and_keeps_names_as_text(
             {"config": "quickstart", "cells": cells, "seeds": 4}, {}, None
         )
         plans = {spec.name: plan for spec in experiment.rows[0].runs}
-        results.record(tmp_path, Survey(experiment, Store(None), plans))
+        known = {"data": "sample", "place": "", "unit": "image", "public": True, "remarks": []}
+        facts = dict.fromkeys(plans, known)
+        results.record(tmp_path, Survey(experiment, Store(None), plans, facts=facts))
         for spec, accuracy in zip(experiment.rows[0].runs, accuracies, strict=False):
             (tmp_path / "runs" / spec.name).mkdir(parents=True)
             for name in ("result.json", "config.json"):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from jax_privacy.data import dataset
-from jax_privacy.data.sources.source import part_by_hash
+from jax_privacy.data.sources.source import stable_fraction
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.privacy.solve import solve
 from jax_privacy.sweeps import job
@@ -23,6 +23,7 @@ def test_cross_validation_is_marked_as_not_covered(here, sweep):
         {"data.holdout": 0.0, "data.train_split": first, "data.eval_split": second}
         for first, second in (halves, halves[::-1])
     ]
+    folds = [{**each, "data.classes": ("a", "b")} for each in folds]
     folds[1]["data.image_size"] = 6
     mark = "does not cover the training records that are evaluation data"
     assert mark not in sweep(folds[:1]).out
@@ -48,7 +49,7 @@ def test_folds_that_share_only_people_are_marked_too(here, sweep):
             for n in images
         ]
         table = own.as_table(here, ["patient", "split"], rows, f"{fold}.csv")
-        cells.append({**table, "data.group_column": "patient"})
+        cells.append({**table, "data.classes": ("a", "b")})
     assert "does not cover the training records" in sweep(cells, "--dry_run").out
 
 
@@ -89,7 +90,7 @@ def test_a_table_never_mixes_old_and_new(change, here, sweep):
         shutil.move("img/a", "img/c")
     elif change == "evaluation data":
         paths = (f"a/{number}.png" for number in range(0, 40, 2))
-        held_out = next(path for path in paths if part_by_hash(path, 0.2) == "test")
+        held_out = next(path for path in paths if stable_fraction(path, "holdout") < 0.2)
         helpers.save_image(here / "img" / held_out, 99, (8, 8))
     else:
         (here / "own.py").write_text(own.CONFIG.replace("gain = 2", "gain = 3"))

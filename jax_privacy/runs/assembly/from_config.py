@@ -6,13 +6,12 @@ import inspect
 import optax
 from ml_collections import ConfigDict
 
-from jax_privacy import console
 from jax_privacy.config.flat import nest, storable
 from jax_privacy.data.augment import Augmentation, Preprocessing
 from jax_privacy.data.dataset import Dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry as sources
-from jax_privacy.errors import UserError, listing
+from jax_privacy.errors import UserError, choices, flag, listing
 from jax_privacy.models import registry
 from jax_privacy.models.architecture import Architecture, BuiltIn, Statistics
 from jax_privacy.models.model import Model
@@ -62,7 +61,7 @@ def preprocessing(
             )
     size = (data.image_size, data.image_size) if data.image_size else (height, width)
     window = DataSettings.of(config).window
-    return Preprocessing(size, (height, width), channels, mean, std, data.fit, window)
+    return Preprocessing(size, (height, width), channels, mean, std, data.fit, window, data.stretch)
 
 
 def _for_features(config: ConfigDict, length: int) -> Preprocessing:
@@ -147,11 +146,25 @@ def positive_class(config: ConfigDict, data: Dataset) -> int | None:
         )
     if task.positive_class:
         return names.index(task.positive_class)
-    found = calibration.positive_by_name(names) if is_binary else None
-    if task.sensitivity and is_binary and found is None:
-        console.warn(
-            f"task.sensitivity will be for {names[1]!r}, or for {names[0]!r} if that is under "
-            f"{calibration.RARE_SHARE:.0%} of the data. Name the one to find in "
-            "task.positive_class: it cannot be changed once the budget is spent."
-        )
-    return found
+    return calibration.positive_by_name(names) if is_binary else None
+
+
+def doubts_about_the_task(config: ConfigDict, data: Dataset) -> list[str]:
+    is_binary = data.train.labels.ndim == 1 and len(data.classes) == 2
+    if positive_class(config, data) is not None or not (is_binary and config.task.sensitivity):
+        return []
+    problem = "task.sensitivity is set, but the classes' names do not tell which is to be found."
+    answers = ((f"To find {x!r}", flag("task.positive_class", x)) for x in data.classes[::-1])
+    return [choices(problem, *answers)]
+
+
+def doubts_about_the_inputs(config: ConfigDict, start: Pretrained | None) -> list[str]:
+    if not (start and start.statistics_are_guessed) or (config.data.mean and config.data.std):
+        return []
+    mean, std = (",".join(map(str, each)) for each in start.statistics or ((0.5,), (0.25,)))
+    problem = (
+        f"{start.source} has no preprocessor_config.json, so how it expects its pixels to be "
+        "normalised is not known. Put that file beside it, or give data.mean and data.std."
+    )
+    usual = f"{flag('data.mean', mean)} {flag('data.std', std)}"
+    return [choices(problem, ("If it was trained as such networks usually are", usual))]

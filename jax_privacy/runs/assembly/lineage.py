@@ -1,29 +1,25 @@
 """What a run inherits from one of our releases: the budget it spent, and the images it saw."""
 
-import contextlib
 import dataclasses
 import functools
 import math
-from typing import Any
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import console
-from jax_privacy.config import identity
-from jax_privacy.config.flat import nest
 from jax_privacy.data import dataset
 from jax_privacy.data.dataset import Loader
+from jax_privacy.data.people import ids
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry as sources
 from jax_privacy.errors import UserError, listing
 from jax_privacy.privacy.accounting import Spend
 from jax_privacy.privacy.plan import PARENT, Plan
-from jax_privacy.release import verification
+from jax_privacy.release import trained_on, verification
 from jax_privacy.release.contents import Release
-from jax_privacy.release.statement import Circumstances, run_ids
+from jax_privacy.release.statement import Circumstances
 from jax_privacy.runs.assembly.starting_weights import OWN_RELEASE
-from jax_privacy.runs.folder.run_folder import RunFolder
 
 _NONE = np.zeros(0, "S16")
 
@@ -64,7 +60,7 @@ class Lineage:
                 f"{self.group_name or 'image'}. They cannot be added; make "
                 "data.group_column the same."
             )
-        if self.group_name and not self.config.data.group_column:
+        if self.group_name == ids.UNNAMED != self.config.data.group_column:
             raise UserError(
                 f"model.weights is {parent.folder}, whose budget can be added only if its groups "
                 "are these very ones. If they are, say so with data.group_column=group."
@@ -74,7 +70,7 @@ class Lineage:
     @property
     def run_ids(self) -> list[str]:
         """Of the parent, of its own parent, and so on, as far as their budget is included."""
-        return run_ids(self._parent.statement()) if self._parent and self.events else []
+        return self._parent.run_ids if self._parent and self.events else []
 
     @property
     def circumstances(self) -> Circumstances | None:
@@ -112,9 +108,13 @@ class Lineage:
         ):
             return
         facts = parent.statement()
-        if facts["epsilon"] is not None and not facts["data_is_public"] and "copies" not in facts:
+        if (
+            facts["epsilon"] is not None
+            and not facts["data_is_public"]
+            and facts["copies"] == "kept"
+        ):
             raise UserError(
-                f"model.weights is {parent.folder}, a format 1 release that took each copy of an "
+                f"model.weights is {parent.folder}, which took each copy of an "
                 "image for a record. This data has copies, so its ε would not hold for an image. "
                 "Train the parent again."
             )
@@ -129,7 +129,7 @@ class Lineage:
             facts = parent.statement()
             if facts["epsilon"] is not None or not _is_same_benchmark(facts["data"], settings.name):
                 console.warn(
-                    f"{parent.folder} is a format 1 release, which does not list the images that "
+                    f"{parent.folder} does not list the images that "
                     "it or its parent learned without noise. ε does not hold for any that this "
                     "run trains on."
                 )
@@ -169,22 +169,13 @@ class Lineage:
 def _learned_without_noise(parent: Release) -> np.ndarray | None:
     """Digests of the images that it learned without noise, or None if they cannot be known."""
     facts = parent.statement()
-    if parent.version > 1:
+    if parent.stated.is_sealed:
         return parent.public_images()
     if facts["epsilon"] is not None:
         has_parent = facts["pretrained"] and facts["pretrained"]["source"].startswith(OWN_RELEASE)
         return None if has_parent else _NONE
-    # Format 1 lists none. But its run's folder may be around it, and its data where it was.
-    with contextlib.suppress(UserError):
-        if begun := RunFolder(parent.folder.parent).begun():
-            stored: Any = ConfigDict(nest(identity.with_defaults(begun["settings"])))
-            channels = parent.model()["preprocessing"]["channels"]
-            settings = dataclasses.replace(DataSettings.of(stored), channels=channels, public=True)
-            if dataset.is_at_hand(settings):
-                data = dataset.load(settings)
-                if data.listed.fingerprint.startswith(begun["fingerprints"]["training data"]):
-                    return dataset.recognisable(settings, data).train.ravel()
-    return None
+    found = trained_on.read_again(parent)
+    return dataset.recognisable(*found).train.ravel() if found else None
 
 
 def _is_same_benchmark(first: str, second: str) -> bool:

@@ -4,17 +4,18 @@ import bisect
 import copy
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from jax_privacy import console
 from jax_privacy.config import validate
 from jax_privacy.config.validation import batch_schedule
-from jax_privacy.data import dataset
+from jax_privacy.data import dataset, doubts
+from jax_privacy.data.people.records import Unit
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays as array_source
-from jax_privacy.errors import UserError, listing
+from jax_privacy.errors import UserError
 from jax_privacy.models.registry import NETWORKS
 from jax_privacy.privacy import mechanisms, statistics
 from jax_privacy.privacy.accounting import MOST_STEPS, NOISE_RANGE, Event, Spend, sigma_for
@@ -22,11 +23,11 @@ from jax_privacy.privacy.plan import RECORD_COUNT, Plan
 from jax_privacy.privacy.secret import Secret
 from jax_privacy.privacy.solve import solve
 from jax_privacy.release.contents import Release
+from jax_privacy.runs.assembly import settling
 from jax_privacy.runs.assembly.lineage import Lineage
 from jax_privacy.training.measuring import feature_statistics
 
-_FEW_RECORDS = 10
-# Of the budget, with privacy.statistics_noise_multiplier=0.
+# Of the budget, unless privacy.statistics_noise_multiplier is set.
 _SHARES = {
     statistics.MEANS: 0.07,
     statistics.COVARIANCE: 0.1,
@@ -50,18 +51,33 @@ def with_data(config: ConfigDict, data: Mapping[str, Any] | None) -> ConfigDict:
     return config
 
 
-def plan(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Plan:
-    """Solves the config's budget. The data is opened only to count N, or to check a parent's.
+class Outline(NamedTuple):
+    plan: Plan
+    # With the settings that were left to the data.
+    config: ConfigDict
+    unit: Unit
 
-    It spends nothing, so with privacy.hide_size it plans for a rounded N in place of a noisy one.
+
+def plan(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Plan:
+    """Solves the config's budget, and refuses data that `train` would refuse.
+
+    It spends nothing, so where N is hidden it plans for a rounded one in place of a noisy one. With
+    a declared N it reads no image, and needs no data.
     """
-    config = with_data(config, data)
-    settings = DataSettings.of(config, data)
-    lineage = Lineage(config, dataset.group_name(settings))
-    found = preview(config, config.data.num_examples or dataset.count_records(settings), lineage)
+    return outline(config, data).plan
+
+
+def outline(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Outline:
+    given = with_data(config, data)
+    settings = DataSettings.of(given, data)
+    overview = dataset.overview(settings, counts=not given.data.num_examples)
+    doubts.refuse(settling.doubts(given, overview))
+    config = settling.with_values(given, settling.chosen(given, overview))
+    lineage = Lineage(config, overview.unit.name)
+    found = preview(config, overview.records or config.data.num_examples, lineage)
     if dataset.is_at_hand(settings):  # Or else training checks it.
         lineage.require_unseen(settings, dataset.load)
-    return found
+    return Outline(found, config, overview.unit)
 
 
 def preview(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
@@ -74,7 +90,7 @@ def rounded_size(config: ConfigDict, records: int) -> int:
 
 
 def hides_size(config: ConfigDict) -> bool:
-    """A declared N hides the true one for nothing, and a run without noise hides nothing."""
+    """Whether a noisy count is paid for. A declared N needs none, nor does a run without noise."""
     privacy = config.privacy
     return bool(privacy.hide_size and privacy.mode == "private" and not config.data.num_examples)
 
@@ -93,15 +109,17 @@ def prior_events(config: ConfigDict, lineage: Lineage) -> tuple[Spend, ...]:
 
 
 def _count_event(config: ConfigDict) -> Event:
-    return statistics.event(_noise_for_share(config, _SHARE_FOR_THE_COUNT), 1, RECORD_COUNT)
+    # An unset δ follows from this very count, so the count's own noise goes by the usual one.
+    whole = sigma_for(config.privacy.epsilon, config.privacy.delta or settling.USUAL_DELTA)
+    return statistics.event(_noise_for_share(whole, _SHARE_FOR_THE_COUNT), 1, RECORD_COUNT)
 
 
 def solved_plan(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
     """`records` is what `size` gave. A declared N takes its place."""
     count = config.data.num_examples or records
-    if abs(records - count) > 0.05 * count:
+    if abs(records - count) > 0.25 * count:
         console.warn(
-            f"data.num_examples is {count:,}, but the data differs from that by over 5%. The "
+            f"data.num_examples is {count:,}, but the data differs from that by over 25%. The "
             "guarantee holds, but batches will not have the size that you asked for."
         )
     found = solution(config, count, prior_events(config, lineage))
@@ -135,14 +153,15 @@ def solution(config: ConfigDict, count: int, prior: tuple[Spend, ...]) -> Plan:
     found = Plan(
         num_examples=count,
         clip_norm=None if privacy.mode == "none" else privacy.clip_norm,
-        delta=privacy.delta,
+        delta=settling.delta(config, count),
         accountant=privacy.accountant,
-        others=(*prior, *_own_statistics(config)),
         mechanism=mechanism,
+        rounds_noise=bool(private and privacy.round_noise),
         **values,
     )
     if training.epochs:
         found = dataclasses.replace(found, steps=_steps_for(found, training.epochs))
+    found = dataclasses.replace(found, others=(*prior, *_own_statistics(config, found)))
     if solving and (found.steps or privacy.solve_for == "steps"):
         found = solve(found, privacy.solve_for, privacy.epsilon)
     for step, multiple in () if is_capped or privacy.solve_for == "batch_size" else found.schedule:
@@ -168,7 +187,7 @@ def views(plan: Plan, config: ConfigDict) -> int:
     return int(plan.examples * (config.augment.multiplicity + config.augment.mixup))
 
 
-def describe(plan: Plan, config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> str:
+def describe(plan: Plan, config: ConfigDict, unit: Unit) -> str:
     epochs = plan.examples / plan.num_examples
     later = [
         f"{plan.batch_size_at(x):,} from update {x:,}" for x, _ in plan.schedule if x < plan.steps
@@ -176,12 +195,12 @@ def describe(plan: Plan, config: ConfigDict, arrays: Mapping[str, Any] | None = 
     rate = learning_rate(config, plan)
     is_capped = rate < config.optimizer.learning_rate and config.optimizer.transform is None
     bands = f", in {plan.bands} bands" if plan.bands > 1 else ""
-    group = dataset.group_name(DataSettings.of(config, arrays))
-    unit = f"groups by {group}" if group else "images"
+    records = f"groups by {unit.name}" if unit.name else "images"
     rows = {
         "guarantee": "none: this is a TAN trial" if config.privacy.tan_batch_size else "",
         "privacy": str(plan.guarantee),
-        "records": f"{'about ' if plan.hides_size else ''}{plan.num_examples:,} {unit}",
+        "records": f"{'about ' if plan.hides_size else ''}{plan.num_examples:,} {records}",
+        "a record is": str(unit),
         "batch size": f"{plan.batch_size:,} expected (Poisson, rate {plan.sampling_rate:.5g})",
         "then": ", ".join(later),
         "updates": f"{plan.steps:,} ({epochs:,.1f} epochs, {views(plan, config):,} views)",
@@ -228,7 +247,7 @@ def calibrates(config: ConfigDict) -> bool:
     return bool(config.task.balance or config.task.sensitivity)
 
 
-def _own_statistics(config: ConfigDict) -> tuple[Event, ...]:
+def _own_statistics(config: ConfigDict, updates: Plan) -> tuple[Event, ...]:
     kind = config.model.feature_statistics if takes_statistics(config) else None
     counts = {
         statistics.MEANS: feature_statistics.SUMS[kind] if kind else 0,
@@ -240,24 +259,25 @@ def _own_statistics(config: ConfigDict) -> tuple[Event, ...]:
         {statistics.CALIBRATION: _SHARE_FOR_A_THRESHOLD} if config.task.sensitivity else {}
     )
     return tuple(
-        statistics.event(_noise_of_statistic(config, shares[name] / count), count, name)
+        statistics.event(_noise_of_statistic(config, updates, shares[name] / count), count, name)
         for name, count in counts.items()
         if count
     )
 
 
-def _noise_of_statistic(config: ConfigDict, share: float) -> float:
+def _noise_of_statistic(config: ConfigDict, updates: Plan, share: float) -> float:
     privacy = config.privacy
     if privacy.mode != "private":
         return 0.0
     if privacy.statistics_noise_multiplier:
         return float(privacy.statistics_noise_multiplier)
-    return _noise_for_share(config, share)
+    # Where ε is what is solved for, the shares are of what the updates alone spend.
+    epsilon = (privacy.solve_for == "epsilon" and updates.epsilon) or privacy.epsilon
+    return _noise_for_share(sigma_for(epsilon, updates.delta), share)
 
 
-def _noise_for_share(config: ConfigDict, share: float) -> float:
-    # Gaussian mechanisms compose by adding their 1/σ², so that is what a share is a share of.
-    whole = sigma_for(config.privacy.epsilon, config.privacy.delta)
+def _noise_for_share(whole: float, share: float) -> float:
+    """`whole` is the σ that would spend it all. Gaussian mechanisms compose by adding 1/σ²."""
     return float(f"{whole / share**0.5:.4g}")
 
 
@@ -282,14 +302,3 @@ def warn_about(plan: Plan, config: ConfigDict) -> None:
         )
     if plan.guarantee.accountant != plan.accountant:
         console.warn("The pld accountant cannot give a tighter figure here, so ε is rdp's.")
-
-
-def warn_of_rare_classes(data: dataset.Dataset, config: ConfigDict) -> None:
-    if data.public or data.classes_are_declared or config.privacy.mode != "private":
-        return
-    if rare := data.rare_classes(_FEW_RECORDS):
-        console.warn(
-            f"These classes have fewer than {_FEW_RECORDS} training records. The release names "
-            "them with no noise, which shows that such a record is in the data. Merge them, or "
-            f"list every possible class in data.classes:{listing(rare, 10)}"
-        )

@@ -13,11 +13,11 @@ from ml_collections import ConfigDict
 
 from jax_privacy import console, files, tasks
 from jax_privacy.config.hooks import in_use as hooks_in_use
-from jax_privacy.data import dataset
+from jax_privacy.data import dataset, doubts
 from jax_privacy.data.augment import Augmentation
 from jax_privacy.data.dataset import Dataset, Loader
 from jax_privacy.data.records import Records
-from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.settings import DataSettings, Rules
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
 from jax_privacy.models.architecture import Arrays, BuiltIn
@@ -30,12 +30,15 @@ from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.runs.assembly import (
     code_fingerprints,
     from_config,
+    hook_trials,
     pipelines,
     planning,
+    settling,
     starting_weights,
 )
 from jax_privacy.runs.assembly.hooks import Hooks
 from jax_privacy.runs.assembly.lineage import Lineage
+from jax_privacy.stored.identities import Kept
 from jax_privacy.tasks.calibration import Aims
 from jax_privacy.training import noise_supply
 from jax_privacy.training.layout.memory import gigabytes
@@ -48,7 +51,8 @@ from jax_privacy.training.recipe import Recipe
 class Setup:
     """With a `features_folder`, a network with a fixed body trains its head on cached features."""
 
-    config: ConfigDict
+    # As the user gave it.
+    asked: ConfigDict
     features_folder: Path | None = None
     load_data: Loader = dataset.load
     # The data itself, where a program gave that.
@@ -59,18 +63,58 @@ class Setup:
     plan_from_search: Plan | None = None
     # Cached features are whitened once, by `whiten_features`, and not in every update.
     whitens_once: bool = False
+    # Set for a job that has begun, and that therefore is not questioned again.
+    kept: Kept | None = None
+
+    def keeping(self, kept: Kept | None) -> "Setup":
+        return self if kept == self.kept else dataclasses.replace(self, kept=kept)
+
+    @functools.cached_property
+    def _given(self) -> ConfigDict:
+        return settling.with_values(self.asked, self.kept["settled"]) if self.kept else self.asked
+
+    @functools.cached_property
+    def config(self) -> ConfigDict:
+        """With the settings that were left to the data."""
+        return settling.with_values(self.asked, self.to_keep["settled"])
+
+    @functools.cached_property
+    def to_keep(self) -> Kept:
+        rules = dataclasses.asdict(self.data_settings.rules)
+        kept = self.kept or Kept(settled={}, rules=rules, has_earlier_defaults=False)
+        chosen = settling.chosen(self._given, self.data.overview)
+        return {**kept, "settled": chosen | kept["settled"]}
+
+    @functools.cached_property
+    def doubts(self) -> list[str]:
+        """All the reasons to refuse a new run."""
+        return [
+            *settling.doubts(self._given, self.data.overview),
+            *from_config.doubts_about_the_task(self._given, self.data),
+            *from_config.doubts_about_the_inputs(self._given, self.pretrained),
+            *(hook_trials.mistakes(*self._for_hooks) if hooks_in_use(self._given) else ()),
+        ]
+
+    @property
+    def _for_hooks(self) -> tuple[Hooks, Model, dict[str, Any], int]:
+        """The hooks, and the shapes of all that they are given."""
+        shapes = {name: self._adapted.shapes[name] for name in self._trainable}
+        return Hooks(self.config), self.model, shapes, self._image_records.slots
+
+    def refuse_doubts(self) -> None:
+        doubts.refuse(() if self.kept else self.doubts)
 
     @functools.cached_property
     def pretrained(self) -> Pretrained | None:
-        return starting_weights.load(self.config)
+        return starting_weights.load(self._given)
 
     @functools.cached_property
     def lineage(self) -> Lineage:
         return Lineage(self.config, self.group_name)
 
-    @functools.cached_property
+    @property
     def group_name(self) -> str:
-        return dataset.group_name(DataSettings.of(self.config, self.arrays))
+        return self.data.unit.name
 
     @functools.cached_property
     def takes_statistics(self) -> bool:
@@ -78,8 +122,11 @@ class Setup:
 
     @functools.cached_property
     def data_settings(self) -> DataSettings:
-        settings = DataSettings.of(self.config, self.arrays)
-        settings = dataclasses.replace(settings, private_folder=lambda: self.private_folder)
+        settings = dataclasses.replace(
+            DataSettings.of(self._given, self.arrays),
+            rules=Rules(**self.kept["rules"]) if self.kept else Rules(),
+            private_folder=lambda: self.private_folder,
+        )
         if self.pretrained and not settings.channels:
             settings = dataclasses.replace(settings, channels=self.pretrained.channels)
         return settings
@@ -139,16 +186,6 @@ class Setup:
             if self.evaluation_split is not None:
                 self.evaluation_split = pipeline.whitened(self.evaluation_split, weights)
 
-    def keep_copies(self) -> None:
-        """For a run that began without merging copies. Call it before any record is made."""
-        self.data = dataclasses.replace(self.data, train=self.data.listed, merges_copies=False)
-
-    def without_statistics(self) -> None:
-        """For a run from when model.feature_statistics was ignored for pretrained weights."""
-        self.takes_statistics = False
-        for name in ("blueprint", "model", "_adapted", "_chosen"):
-            vars(self).pop(name, None)
-
     def records(self, class_weights: np.ndarray | None = None) -> Records:
         split, weights = self.train_split, None
         if class_weights is not None:
@@ -160,8 +197,8 @@ class Setup:
         task, counts, weights = self.config.task, None, None
         if task.balance:
             counts = classes.class_counts(self.data.train, len(self.data.classes), plan, secret)
-            weights = classes.class_weights(counts, plan.num_examples)
-        return Aims(counts, weights, task.sensitivity, self.positive_class)
+            weights = classes.class_weights(counts.at_least_their_noise, plan.num_examples)
+        return Aims(counts, weights, task.sensitivity, self.positive_class, plan.num_examples)
 
     @functools.cached_property
     def positive_class(self) -> int | None:
@@ -195,13 +232,10 @@ class Setup:
         }
         if self.config.model.function:
             found |= code_fingerprints.model(self.model)
-        config = self.config
-        if transform is not None or hooks_in_use(config):
-            shapes = {name: self._adapted.shapes[name] for name in self._trainable}
-            slots = self._image_records.slots
-            found |= code_fingerprints.hooks(Hooks(config), self.model, shapes, slots)
-            if transform is not None:
-                found |= code_fingerprints.optimizer(transform, shapes)
+        if hooks_in_use(self.config):
+            found |= code_fingerprints.hooks(*self._for_hooks)
+        if transform is not None:
+            found |= code_fingerprints.optimizer(transform, self._for_hooks[2])
         return found
 
     def recipe(self, plan: Plan) -> Recipe:

@@ -78,7 +78,7 @@ class Grid:
             self.design(COMPOSITION, total)  # Raises the cause, if no ε would have served.
             raise UserError(
                 f"--total_epsilon is {total:g}, too little for these runs and what they depend on. "
-                "Raise it, or set privacy.statistics_noise_multiplier=0."
+                "Raise it, or leave privacy.statistics_noise_multiplier at 0."
             )
         return self.design(method, found[method]), found[method]
 

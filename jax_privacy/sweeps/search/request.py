@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
@@ -16,14 +16,15 @@ from jax_privacy.errors import UserError
 from jax_privacy.runs import sameness
 from jax_privacy.runs.assembly import planning
 from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.stored.identities import Identity, Kept
 from jax_privacy.sweeps.definition import Experiment, Row
 from jax_privacy.sweeps.search.methods import COMPOSITION, Design, Grid
-from jax_privacy.sweeps.survey import warn_of_equal_rows
+from jax_privacy.sweeps.survey import refuse_equal_rows
 from jax_privacy.tasks.single_label import MOST_CLASSES_KEPT
 
 # Whether more is better (1) or less is (-1).
 METRICS = {"accuracy": 1, "balanced_accuracy": 1, "auc": 1, "loss": -1}
-_SHARED_PRIVACY = ("mode", "delta", "seed", "hide_size", "ledger", "total_epsilon")
+_SHARED_PRIVACY = ("mode", "delta", "seed", "hide_size", "round_noise", "ledger", "total_epsilon")
 # These change how the model sees an image, and not what the records are.
 _FREE_DATA = ("image_size", "loaded_size", "channels", "mean", "std", "fit", "window",
               "images_per_group", "report_by")  # fmt: skip
@@ -34,6 +35,8 @@ class Request:
     experiment: Experiment
     metric: str
     total_epsilon: float | None
+    # For each row, once the search has begun.
+    kept: Sequence[Kept] = ()
 
     def __post_init__(self) -> None:
         if self.metric not in METRICS:
@@ -65,15 +68,24 @@ class Request:
     @functools.cached_property
     def splits(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The settings that give the validation split, and those that give the test split."""
+        settings = Setup(self.config, kept=self._kept(0)).data_settings
         validation, test = (
             {f"data.{name}": value for name, value in each.items()}
-            for each in dataset.validation_and_test(DataSettings.of(self.config))
+            for each in dataset.validation_and_test(settings)
         )
         return validation, test
 
     def setup(self, row: int = 0, is_test: bool = False) -> Setup:
         config = self.experiment.rows[row].with_settings(self.splits[is_test]).config
-        return Setup(config, load_data=self._load)
+        return Setup(config, load_data=self._load, kept=self._kept(row))
+
+    @functools.cached_property
+    def configs(self) -> list[ConfigDict]:
+        """The rows', with the settings that were left to the data."""
+        return [self.setup(row).config for row in range(len(self.experiment.rows))]
+
+    def _kept(self, row: int) -> Kept | None:
+        return self.kept[row] if row < len(self.kept) else None
 
     def candidates(self, epsilon: float | None) -> list[Row]:
         """The search has one entry in the ledger, so its runs make none of their own."""
@@ -81,9 +93,10 @@ class Request:
         changes |= {} if epsilon is None else {"privacy.epsilon": epsilon}
         return [row.with_settings(changes) for row in self.experiment.rows]
 
-    def check(self) -> list[dict[str, Any]]:
+    def check(self) -> list[Identity]:
         """Reads the data, and returns for each row what must not change while the search lasts."""
-        found, first = [], self.setup(is_test=True)
+        found: list[Identity] = []
+        first = self.setup(is_test=True)
         self._require_scores(first)
         for setup in map(self.setup, range(len(self.experiment.rows))):
             self._require_scores(setup)
@@ -92,13 +105,9 @@ class Request:
             # The models that one run kept share its id, but have spent different amounts.
             if (its.run_ids, its.events) != (firsts.run_ids, firsts.events):
                 raise UserError("The rows differ in their private parent, which must be one.")
-            found.append(
-                {
-                    "settings": identity.of(setup.config),
-                    "fingerprints": setup.fingerprints
-                    | {"evaluation": sameness.evaluation_fingerprint(setup)},
-                }
-            )
+            own = sameness.of(setup, identity.of(setup.asked))
+            scored = {"evaluation": sameness.evaluation_fingerprint(setup)}
+            found.append({**own, "fingerprints": own["fingerprints"] | scored})
         return found
 
     def design(self, count: Callable[[ConfigDict, int], int]) -> tuple[Design, float | None]:
@@ -106,9 +115,9 @@ class Request:
 
         `count` gives the N to plan with, from the config that pays for it and the true one.
         """
-        configs, setup = [row.config for row in self.experiment.rows], self.setup()
+        configs, setup = self.configs, self.setup()
         least = min(each.privacy.epsilon for each in configs)
-        paying = planning.at_epsilon(self.config, self.total_epsilon or least)
+        paying = planning.at_epsilon(configs[0], self.total_epsilon or least)
         records = self.config.data.num_examples or count(paying, setup.record_count)
         prior = planning.prior_events(paying, setup.lineage)
         grid = Grid(configs, len(self.experiment.rows[0].runs), records, prior)
@@ -116,12 +125,12 @@ class Request:
             design, epsilon = grid.design(COMPOSITION, None), None
         else:
             design, epsilon = grid.within(self.total_epsilon)
-        warn_of_equal_rows(self.experiment.rows, design.plans)
+        refuse_equal_rows(list(zip(self.experiment.rows, design.plans, strict=True)))
         return design, epsilon
 
     def _require_scores(self, setup: Setup) -> None:
         data = setup.data
-        dataset.refuse_doubts(data.doubts)
+        setup.refuse_doubts()
         if data.evaluation is None:
             raise UserError("Too few evaluation images are left to choose a model and score it.")
         if (

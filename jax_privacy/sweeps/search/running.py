@@ -6,28 +6,27 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from jax_privacy import console, files
-from jax_privacy.config import identity
 from jax_privacy.errors import RunError, UserError
 from jax_privacy.privacy.plan import Plan, PlanJson
 from jax_privacy.privacy.secret import Secret
-from jax_privacy.runs import publishing, spending
+from jax_privacy.runs import publishing, sameness, spending
 from jax_privacy.runs.assembly import planning
-from jax_privacy.runs.folder.formats import Result
 from jax_privacy.runs.folder.run_folder import RunFolder, claim
+from jax_privacy.stored import sweeps as stored
+from jax_privacy.stored.identities import Identity
+from jax_privacy.stored.runs import Result
 from jax_privacy.sweeps import execution, results, survey
 from jax_privacy.sweeps.job import Job
 from jax_privacy.sweeps.search import winner
 from jax_privacy.sweeps.search.methods import COMPOSITION, Design, Grid
 from jax_privacy.sweeps.search.request import Request
 
-_RECORD, _VERSION = "search.json", 1
-
 
 class Record(TypedDict):
     """private/search.json: all that is decided before the first run, so that a resume keeps it."""
 
     request: dict[str, Any]
-    rows: list[dict[str, Any]]
+    rows: list[Identity]
     method: str
     # Of one run, where the search sets that.
     epsilon: float | None
@@ -38,7 +37,7 @@ class Record(TypedDict):
 
 
 def is_search(folder: Path) -> bool:
-    return (folder / "private" / _RECORD).exists()
+    return (folder / stored.SEARCH).exists()
 
 
 def dry_run(request: Request) -> str:
@@ -47,7 +46,7 @@ def dry_run(request: Request) -> str:
     design, _ = request.design(planning.rounded_size)
     _spending(request, design, Path(), spending.new_id(), None).require_room()
     blocks = [
-        f"{row.label}\n{planning.describe(plan, row.config)}"
+        f"{row.label}\n{planning.describe(plan, row.config, request.setup().data.unit)}"
         for row, plan in zip(request.experiment.rows, design.plans, strict=True)
     ]
     return "\n\n".join([*blocks, winner.describe(request, design)])
@@ -62,7 +61,7 @@ def run(request: Request, folder: Path, slurm: execution.Slurm) -> Result:
             "the sweep's total, so pick one by hand. A search in another --workdir spends again."
         )
     survey.leave_the_gpus()
-    with claim(folder, _RECORD):
+    with claim(folder, Path(stored.SEARCH).name):
         record = _resumed(request, folder) if is_search(folder) else None
         if (result := RunFolder(folder).result()) and not RunFolder(folder).lacks_release:
             console.say(f"The search in {folder} is already finished.")
@@ -75,6 +74,8 @@ def run(request: Request, folder: Path, slurm: execution.Slurm) -> Result:
         console.say(winner.describe(request, design))
         jobs = _jobs(request, record, folder / "private" / "search")
         _complete(jobs, folder / "private" / "search", slurm, design.method == COMPOSITION)
+        if not request.setup().data.public:
+            execution.delete_features(folder / "private" / "search")
         return winner.publish(request, design, list(zip(record["draws"], jobs, strict=True)), spent)
 
 
@@ -84,20 +85,17 @@ def _asked(request: Request) -> dict[str, Any]:
 
 
 def _resumed(request: Request, folder: Path) -> Record:
-    record: Record = files.read_json(folder / "private" / _RECORD, _VERSION)
+    record: Record = stored.search(folder)
+    request.kept = [row["kept"] for row in record["rows"]]
 
-    def essence(row: dict[str, Any], known: dict[str, Any]) -> Any:
-        settings = identity.without_places(identity.with_defaults(row["settings"]))
-        return settings, {
-            k: x for k, x in row["fingerprints"].items() if k in known["fingerprints"]
-        }
+    def differs(now: Identity, before: Identity) -> bool:
+        prints = now["fingerprints"]
+        is_other = any(prints.get(name, x) != x for name, x in before["fingerprints"].items())
+        return is_other or bool(sameness.changed_settings(before, now["settings"]))
 
     rows = request.check()
     changed = [name for name, value in _asked(request).items() if record["request"][name] != value]
-    if len(rows) != len(record["rows"]) or any(
-        essence(now, before) != essence(before, now)
-        for now, before in zip(rows, record["rows"], strict=True)
-    ):
+    if len(rows) != len(record["rows"]) or any(map(differs, rows, record["rows"])):
         changed.append("rows, settings or data")
     if changed:
         raise UserError(
@@ -113,7 +111,7 @@ def _enter(
     if record is None:
         rows, seed = request.check(), request.config.privacy.seed
         design, epsilon = request.design(planning.size)
-        planning.warn_about(design.plans[0], request.config)
+        planning.warn_about(design.plans[0], request.configs[0])
         record = Record(
             request=_asked(request),
             rows=rows,
@@ -125,7 +123,9 @@ def _enter(
             ledger=None,
         )
     spent = _spending(request, _design(record), folder, record["id"], record["ledger"])
-    keep = functools.partial(files.write_json, folder / "private" / _RECORD, version=_VERSION)
+    keep = functools.partial(
+        files.write_json, folder / stored.SEARCH, version=stored.SEARCH_VERSION
+    )
     record["ledger"] = spent.enter(functools.partial(keep, record), is_spent)
     keep(record)
     return record, spent
@@ -140,8 +140,7 @@ def _spending(
     request: Request, design: Design, folder: Path, search_id: str, entered_in: str | None
 ) -> spending.Spending:
     ledger, first = spending.ledger_of(request.config, search_id, entered_in), design.plans[0]
-    configs = [row.config for row in request.experiment.rows]
-    grid = Grid(configs, design.seeds, first.num_examples, first.prior_events)
+    grid = Grid(request.configs, design.seeds, first.num_examples, first.prior_events)
     return spending.Spending(
         request.setup(),
         design.plan_of_winner(),
@@ -164,7 +163,15 @@ def _jobs(request: Request, record: Record, inner: Path) -> list[Job]:
         # Named by its place alone, so that it is found again when the data has moved.
         fields = {**dataclasses.asdict(spec), "name": f"run-{number}", "label": row.label}
         fingerprint = record["rows"][at]["fingerprints"]["training data"]
-        jobs.append(Job(str(inner), **fields, fingerprint=fingerprint, plan=record["plans"][at]))
+        jobs.append(
+            Job(
+                str(inner),
+                **fields,
+                fingerprint=fingerprint,
+                plan=record["plans"][at],
+                kept=record["rows"][at]["kept"],
+            )
+        )
     return jobs
 
 

@@ -10,10 +10,11 @@ from jax_privacy.errors import RunError, UserError
 from jax_privacy.privacy.plan import Plan
 from jax_privacy.release import contents, statement, verification
 from jax_privacy.release.blueprint import Blueprint
+from jax_privacy.release.trained_on import TrainedOn
 from jax_privacy.runs import publishing, spending
-from jax_privacy.runs.folder.formats import Result
 from jax_privacy.runs.folder.run_folder import RunFolder
 from jax_privacy.runs.running import CANDIDATE
+from jax_privacy.stored.runs import Result
 from jax_privacy.sweeps import tables
 from jax_privacy.sweeps.job import Job
 from jax_privacy.sweeps.results import RowResult, SweepResult
@@ -71,6 +72,7 @@ def publish(
         particulars=given,
     )
     release = contents.Release(folder.release)
+    TrainedOn.of(setup.data.listed).save(folder.path, spent.id)
     blueprint = Blueprint.of_release(release, setup.config)
     evaluator = Evaluator.of_images(blueprint.model(), blueprint.preprocessing)
     assert setup.data.evaluation is not None

@@ -26,7 +26,8 @@ def write_found(
         "paper.md": paper.as_markdown(pivot),
         "paper.tex": paper.as_latex(pivot),
     }
-    for name, text in texts.items():
-        files.write_atomically(folder / name, text)
-    plot.write(pivot, folder)
+    mode = files.ANYONE if found.is_public else files.OWNER_ONLY
+    contents: dict[str, str | bytes] = {**texts, **plot.as_files(pivot)}
+    for name, content in contents.items():
+        files.write_atomically(folder / name, content, mode)
     return texts["table.md"]

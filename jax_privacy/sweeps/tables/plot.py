@@ -1,8 +1,8 @@
 """A metric against one setting: a curve for each method. Published values are dashed."""
 
+import io
 import math
 import textwrap
-from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -26,11 +26,12 @@ _STYLE: Any = {
 _LINE = 80
 
 
-def write(pivot: Pivot, folder: Path) -> None:
+def as_files(pivot: Pivot) -> dict[str, bytes]:
     with matplotlib.rc_context(_STYLE):
         drawn = figure(pivot)
-        drawn.savefig(folder / "plot.png", dpi=130)
-        drawn.savefig(folder / "plot.pdf", metadata={"CreationDate": None})
+        drawn.savefig(png := io.BytesIO(), format="png", dpi=130)
+        drawn.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return {"plot.png": png.getvalue(), "plot.pdf": pdf.getvalue()}
 
 
 def figure(pivot: Pivot) -> Figure:
