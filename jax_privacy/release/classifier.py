@@ -106,7 +106,7 @@ class Classifier:
             stretch=self._may_stretch or config.data.stretch,
         )
         split, names, is_everything = dataset.load_evaluation(settings)
-        if is_everything or (settings.eval_split == "auto" and not self.privacy["data_is_public"]):
+        if is_everything or not ("train" in settings.eval_split or self.privacy["data_is_public"]):
             split = self._never_trained_on(split, is_everything)
         self._require_shape(split.read(np.zeros(1, int)).shape[1:])
         # A label that no cell names is absent. One that has no column is unknown.

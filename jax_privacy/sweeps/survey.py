@@ -17,7 +17,7 @@ from jax_privacy import console
 from jax_privacy.config import identity, published
 from jax_privacy.data import dataset
 from jax_privacy.data.people import ids
-from jax_privacy.data.people.records import Unit
+from jax_privacy.data.people.records import EACH_IS_ANOTHER, Unit
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError, choices, flag, listing
 from jax_privacy.privacy.ledger import Entry
@@ -107,7 +107,24 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
     survey.plans |= {name: Plan.from_json(record["plan"]) for name, record in begun.items()}
     survey.experiment = dataclasses.replace(experiment, rows=tuple(rows))
     refuse_equal_rows(previews)
+    _refuse_other_people(begun, [(row, survey.units[_names(row)[0]]) for row, _ in previews])
     return survey
+
+
+def _refuse_other_people(begun: dict[str, RunRecord], new: Sequence[tuple[Row, Unit]]) -> None:
+    """New rows must not find people where the sweep's earlier runs took each image for one."""
+    were_images = any(
+        each["kept"]["has_earlier_defaults"] and not each["settings"]["data.group_column"]
+        for each in begun.values()
+    )
+    for row, unit in new:
+        if were_images and unit.name not in ("", ids.UNNAMED, row.config.data.group_column):
+            problem = (
+                f"This sweep began with each image as a record. For a new row, a record is {unit}. "
+                "No total would cover both, and each would score records that the other trained "
+                "on. Give another --workdir."
+            )
+            raise UserError(choices(problem, EACH_IS_ANOTHER))
 
 
 def _plan_unread(survey: Survey, row: Row, is_dry_run: bool) -> None:

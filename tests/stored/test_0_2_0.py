@@ -97,6 +97,23 @@ def test_a_sweep_that_is_stopped_again_keeps_its_old_defaults(stored, command):
     assert_ends_as_it_did("sweep")
 
 
+def test_a_new_row_of_an_old_sweep_cannot_take_other_records(stored, command):
+    (stored / "rates.py").write_text(study.RATES.replace("2.0]", "2.0, 4.0]"))
+    outcome = command(*study.COMMANDS["sweep"])
+    assert (outcome.status, "began with each image" in outcome.err) == (2, True)
+    assert command(*study.COMMANDS["sweep"], "--config.data.group_column=none").status == 0
+    assert len(list(stored.glob("sweep/runs/*"))) == 4
+    assert_ends_as_it_did("sweep")
+
+
+def test_a_split_that_is_cut_anew_is_not_scored_on_what_was_trained_on(stored, command):
+    words = study.COMMANDS["defaults"]
+    assert command(*words).status == 0
+    named = ["--model=runs/plain-87580605", "--config.data.eval_split=test"]
+    outcome = command("evaluate", *words[1:], *named)
+    assert "trained on" in outcome.err
+
+
 def test_a_finished_run_an_audit_a_table_and_the_ledger_open(stored, command):
     for words in (study.FINISHED, study.AUDIT, ["table", "sweep"]):
         before = sorted(stored.glob("runs/*"))
