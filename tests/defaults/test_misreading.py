@@ -45,6 +45,10 @@ SETTLED_BY = {
         lambda x: in_a_table(x, SCANS, subset=lambda y: ["train", "train", "test"][y.number % 3]),
         "data.split_column",
     ),
+    "a split in other words": (
+        lambda x: in_a_table(x, SCANS, cohort=lambda y: ["train", "holdout"][y.number % 5 == 0]),
+        "data.split_column",
+    ),
     "an unused fold": (lambda x: in_a_table(x, SCANS, fold="{view}"), "data.split_column"),
     "a guessed positive class": (cats_and_dogs, "task.positive_class"),
     "an array that is left out": (

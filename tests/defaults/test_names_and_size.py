@@ -20,6 +20,11 @@ def unrelated(count=60):
         lambda x: in_folders(x, cohort(), "{patient}/ST1/SE1/{view}.dcm", PatientID="{patient}"),
         lambda x: in_folders(x, cohort(6, views=20), "{patient}/{view}.png"),
         lambda x: in_folders(x, cohort(6, views=20, spelling="0{}"), "{patient}/{view}.png"),
+        lambda x: in_folders(x, cohort(6, 20, spelling="SMITH_J_4810{}"), "{patient}/{view}.png"),
+        lambda x: in_folders(x, cohort(6, 20, spelling="4{}"), "{patient}/{view}.png"),
+        lambda x: in_folders(
+            x, [y._replace(label=f"LIDC-{y.number % 6:04}") for y in unrelated(120)]
+        ),
         lambda x: in_folders(x, cohort(spelling="{}x"), "{patient}/{view}.png"),
         lambda x: in_a_table(x, cohort(), label="{patient}", mrn="{patient}"),
     ],
@@ -36,7 +41,7 @@ def test_not_even_if_they_are_declared(tmp_path, command):
     assert "the records' own ids" in refusal(command, data | declared)
 
 
-@pytest.mark.parametrize("names", ["n0144076{}", "0000{}", "{}", "grade {}"])
+@pytest.mark.parametrize("names", ["n0144076{}", "0000{}", "{}", "grade {}", "class_00{}", "c{}"])
 def test_numbered_classes_are_not_ids(names, tmp_path, command):
     scans = [x._replace(label=names.format(x.number % 6)) for x in unrelated(120)]
     accepted(command, in_folders(tmp_path / "data", scans))

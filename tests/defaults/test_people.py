@@ -1,6 +1,7 @@
 """Under default settings a record is a person, or the run is refused until the user says who is."""
 
 import uuid
+import zlib
 
 import numpy as np
 import pytest
@@ -20,6 +21,10 @@ from tests.defaults.cohorts import accepted, cohort, in_a_table, in_folders, ref
 def twin(scan):
     """Every other image has its patient's id in lower case, and without the zeros."""
     return scan.patient.lower().replace("n00", "n") if scan.view % 2 else scan.patient
+
+
+def seven_digits(scan):
+    return 4_000_000 + zlib.crc32(scan.patient.encode()) % 10**6
 
 
 # With no question asked.
@@ -42,12 +47,22 @@ UNCLEAR = {
     "a name's start": lambda *x: in_folders(*x, "{label}/{patient}_{view}.png"),
     "a name's middle": lambda *x: in_a_table(*x, "scan-{patient}-slice{view}.png"),
     "edited copies": lambda *x: in_folders(*x, "{label}/{patient}_jpg.rf.a{number}b.png"),
+    "a hospital's number": lambda *x: in_a_table(*x, hospital_number=seven_digits),
+    "a long number": lambda *x: in_a_table(*x, subject_label=seven_digits),
+    "an annotator beside a case": lambda *x: in_a_table(
+        *x, case_id="{patient}", user_id=lambda y: y.number % 7
+    ),
+    "an id after a date": lambda *x: in_folders(*x, "{label}/20230105_{patient}_{view}.png"),
+    "a name's end": lambda *x: in_folders(*x, "{label}/slice{view}_{patient}.png"),
+    "a folder for each view": lambda *x: in_a_table(*x, "view{view}/{patient}.png"),
     "DICOM's names": lambda *x: in_folders(*x, "{label}/{number}.dcm", PatientName="{patient}"),
     "DICOM against a column": lambda *x: in_a_table(
         *x, "{number}.dcm", {"PatientID": "{patient}"}, person="a{number}"
     ),
 }
 LAYOUTS = PLAIN | UNCLEAR
+# The first is the column whose name is plainer.
+SECOND_OFFER = ("DICOM against a column", "an annotator beside a case")
 
 
 def loaded(settings, words=()):
@@ -89,7 +104,7 @@ def test_no_patient_is_on_both_sides(layout, patients, views, seed, spelling, tm
             jax_privacy.plan(config)
         offered = suggestions(str(refused.value))
         assert offered[-1] == ["--config.data.group_column=none"]
-        config, found = loaded(data, offered[layout == "DICOM against a column"])
+        config, found = loaded(data, offered[layout in SECOND_OFFER])
     assert found.doubts == ()
     assert_records_are_patients(found, scans)
 
@@ -131,6 +146,7 @@ UNRELATED = [
     "{label} ({number})",
     lambda x: f"IMG_202106{x.number % 12 + 10}_1422{x.number:03}",
     lambda x: f"20{x.number % 20:02}-06-03 14.22.{x.number}",
+    lambda x: f"photo_{x.number % 28 + 1}-03-2023_{x.number}",
     lambda x: f"{int(x.label == 'normal')}_{x.number}",
     lambda x: f"term{'abcdefghijklmnopqrstuvwxyz'[x.number % 26]}_s_{7919 * x.number:06}",
     lambda x: str(uuid.UUID(bytes=x.pixels.tobytes()[:16])),
@@ -153,6 +169,9 @@ def test_columns_and_folders_that_name_nobody_meet_no_question(tmp_path, command
         "site_id": lambda x: x.number % 7,
         "class_id": lambda x: len(x.label),
         "age": lambda x: 30 + x.number % 40,
+        "icd10": lambda x: f"C50{x.number % 9}",
+        "finding_name": lambda x: "abcdefghi"[x.number % 9],
+        "skin_fold": lambda x: x.number % 31,
         "date": lambda x: f"2020-01-{x.number % 28 + 1:02}",
     }
     scans = [x._replace(view=x.number % 12) for x in cohort(120, views=1)]
@@ -199,12 +218,34 @@ def test_a_blank_image_says_nothing_of_two_people(tmp_path, command):
     accepted(command, in_a_table(tmp_path / "data", scans, patient_id="{patient}"))
 
 
-@pytest.mark.parametrize("missing", ["", "unknown", "N/A"])
+@pytest.mark.parametrize("missing", ["", "unknown", "N/A", "-1"])
 def test_missing_ids_are_refused(missing, tmp_path, command):
     data = in_a_table(
         tmp_path / "a", cohort(), patient_id=lambda x: x.patient if x.number > 1 else missing
     )
     assert "missing" in refusal(command, data)
+
+
+def test_a_blank_id_does_not_let_studies_stand_for_people(tmp_path, command):
+    columns = {
+        "patient_id": lambda x: x.patient if x.number else "",
+        "accession": lambda x: f"{x.patient}-{x.view // 2}",
+    }
+    data = in_a_table(tmp_path / "a", cohort(), **columns)
+    message = refusal(command, data)
+    assert ("patient_id" in message, "accession" in message) == (True, False)
+    assert "several groups" in refusal(command, data | {"data.group_column": "accession"})
+
+
+@pytest.mark.parametrize("layout", ["{hash}_{side}CC", "{count}O{side}", "IMG{number}_P{count}"])
+def test_the_suggested_pattern_finds_the_whole_id(layout, tmp_path, command):
+    scans = cohort(60, views=2)
+    for scan in scans:
+        own = {"count": seven_digits(scan), "hash": f"{zlib.crc32(scan.patient.encode()):08x}"}
+        stem = layout.format(**own, side="DS"[scan.view], number=scan.number)
+        cohorts.save(tmp_path / "data" / scan.label / f"{stem}.png", scan.pixels)
+    data = {"data.name": "folder", "data.path": tmp_path / "data"}
+    assert_records_are_patients(loaded(data, suggestions(refusal(command, data))[0])[1], scans)
 
 
 def test_dicom_whose_ids_were_all_made_the_same_is_refused(tmp_path, command):

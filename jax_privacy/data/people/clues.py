@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -17,7 +17,13 @@ _LEAST_SHARE_REPEATED = 0.02
 _FEWEST_NAMES, _NAMES_FOR_A_CLASS = 20, 4
 _TO_THE_FIRST_NUMBER = r"([^/]*?[0-9]+)[^/]*$"
 _TO_THE_LAST_NUMBER = r"([^/]*?)(?:[-_ ]?[0-9]+)?(?:[.]\w+)?$"
-_DATE = re.compile(r"(?<!\d)(19|20)\d\d([-_.]?[01]\d([-_.]?[0-3]\d)?)?$")
+_DAY = r"(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d|[0-3]?\d[-_.][0-3]?\d[-_.](19|20)\d\d"
+# With any time that follows it.
+_DATE = re.compile(rf"(?<!\d)(({_DAY})([-_ T]\d\d[-_.:]?\d\d[-_.:]?\d\d)?|199\d|20[0-3]\d)(?!\d)")
+_BEFORE_A_SUFFIX = r"([^/]*?[0-9]{3,})[A-Za-z]{1,4}(?:[.]\w+)?$"
+_WORDS_TRIED = 6
+# Labels agree within a value beyond chance, if chance would have mixed this many values' labels.
+_FEWEST_MIXED_BY_CHANCE = 5
 _SHARD = re.compile(r".*(images?|imgs?|part|batch|shard|fold|set|chunk|data)[-_ ]?\d+", re.I)
 
 
@@ -68,7 +74,52 @@ def in_paths(paths: Sequence[str], cells: np.ndarray, has_class_folders: bool) -
     folders = list(_in_folders(paths, cells, 2 if has_class_folders else _FEWEST_PEOPLE))
     # Of nested folders, a few large ones are more likely sites than people.
     folders.sort(key=lambda each: len({*each.people}) < _FEWEST_PEOPLE)
-    return [*folders[:2], *list(_in_file_names(paths, cells))[:1]]
+    named = list(_in_file_names(paths, cells))
+    # A person's images tend to share a label, as a site's or a view's do not.
+    telling = [x for x in (*named, *_in_words(paths, cells)) if _share_labels(x.people, cells)]
+    coarsest = min(telling, key=lambda each: len({*each.people}), default=None)
+    return [*folders[:2], *([coarsest] if coarsest else named[:1])]
+
+
+def _in_words(paths: Sequence[str], cells: np.ndarray) -> Iterator[Clue]:
+    """An id anywhere in every file's name, even where whole names repeat in other folders."""
+    word, gap = "[^-/_. ]+", "[-_. ]+"
+    patterns = [rf"(?:^|/)(?:{word}{gap}){{{n}}}({word})[^/]*$" for n in range(_WORDS_TRIED)]
+    for pattern in (*patterns, _BEFORE_A_SUFFIX):
+        people = matches(pattern, paths)
+        is_id = all(len(x) > 2 for x in people) and _mostly(re.search("[0-9]", x) for x in people)
+        if is_id and not _ends_in_a_date(pattern, paths):
+            sizes = collections.Counter(people)
+            shared = np.array([sizes[x] > 1 for x in people])
+            if shared.mean() >= _LEAST_SHARE_REPEATED and not _follows_the_classes(people, cells):
+                first, second, *_ = np.array(paths, object)[people == people[shared][0]]
+                yield Clue(
+                    f"names such as {first} and {second}", "data.group_pattern", pattern, people
+                )
+
+
+def _mostly(signs: Iterable[object]) -> bool:
+    return bool(np.mean([bool(each) for each in signs]) > 0.5)
+
+
+def _ends_in_a_date(pattern: str, paths: Sequence[str]) -> bool:
+    """Whether what it takes for a person is mostly the day or the time of a photograph."""
+    ends = (found.end(1) if (found := re.search(pattern, path)) else 0 for path in paths)
+    return _mostly(
+        any(date.start() < end <= date.end() for date in _DATE.finditer(path))
+        for path, end in zip(paths, ends, strict=True)
+    )
+
+
+def _share_labels(people: np.ndarray, cells: np.ndarray) -> bool:
+    """Whether images with the same value are in one class and split, far more than by chance."""
+    _, owners, sizes = np.unique(people, return_inverse=True, return_counts=True)
+    kinds = np.bincount(np.unique(np.stack([owners, cells]), axis=1)[0])
+    shares = np.bincount(cells) / len(cells)
+    by_chance = sum(
+        count * (1 - (shares**size).sum()) for size, count in collections.Counter(sizes).items()
+    )
+    return bool(by_chance >= _FEWEST_MIXED_BY_CHANCE and (kinds > 1).sum() <= by_chance / 4)
 
 
 def _in_folders(paths: Sequence[str], cells: np.ndarray, fewest: int) -> Iterator[Clue]:
@@ -96,9 +147,9 @@ def _in_file_names(paths: Sequence[str], cells: np.ndarray) -> Iterator[Clue]:
         rf"([^/]*?(?:{number}|$))[^/]*$",
         rf"([^/]*?(?:{number}[^/]*?{number}|$))[^/]*$",
     ):
-        people = matches(pattern, paths)
-        if sum(bool(_DATE.search(each)) for each in people) > len(people) / 2:
+        if _ends_in_a_date(pattern, paths):
             return
+        people = matches(pattern, paths)
         if example := _shared_start(people, stems, cells, _FEWEST_PEOPLE):
             is_simple = (matches(_TO_THE_FIRST_NUMBER, paths) == people).all()
             yield Clue(
@@ -141,7 +192,7 @@ def _shared_start(people: np.ndarray, stems: list[str], cells: np.ndarray, fewes
     # The same name in two folders is no sign, since cameras and scripts count from 1 in each.
     names = collections.defaultdict(set)
     for person, stem in zip(people, stems, strict=True):
-        if not _DATE.search(person):
+        if not any(date.start() < len(person) <= date.end() for date in _DATE.finditer(stem)):
             names[person].add(stem)
     shared = {person: own for person, own in names.items() if len(own) > 1}
     is_shared = np.array([person in shared for person in people])

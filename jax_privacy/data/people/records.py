@@ -162,6 +162,10 @@ class _Evidence:
             values = self.headers[dicom.PATIENT]
             yield Clue(f"DICOM's {dicom.PATIENT}s", "data.group_column", dicom.PATIENT, values)
 
+    def all_plain(self) -> list[Clue]:
+        """Those, and any such id as patient0042 in the paths."""
+        return [*self.plainly_people(), *filter(None, [clues.by_person_word(self.paths)])]
+
 
 def _headers_of(part: Part) -> Iterator[tuple[str, ...]]:
     images, everyone = part.images, np.arange(len(part.labels))
@@ -204,23 +208,26 @@ def _found(evidence: _Evidence, images: Unit) -> People:
     """
     plain = list(evidence.plainly_people())
     listed = [each for each in plain if each.value in evidence.columns]
+    in_columns = list(clues.in_columns(evidence.headers | evidence.columns, evidence.cells))
     if len(listed or plain) == 1 and _is_usable(chosen := (listed or plain)[0]):
         reason = "that column names a person" if listed else "DICOM's headers name the patient"
-        found = People(Unit(chosen.value, reason, is_listed=bool(listed)), chosen.people)
-        if not any(_spans(each.people, chosen.people) for each in plain if _is_usable(each)):
-            return found
-    others = [
-        *clues.in_columns(evidence.headers | evidence.columns, evidence.cells),
-        *(
-            clues.in_paths(evidence.paths, evidence.cells, evidence.source.has_class_folders)
-            if evidence.paths
-            else ()
-        ),
-    ]
+        rivals = [*evidence.all_plain(), *(in_columns if ids.names_a_role(chosen.value) else ())]
+        if not any(_spans(each.people, chosen.people) for each in rivals if _is_telling(each)):
+            return People(Unit(chosen.value, reason, is_listed=bool(listed)), chosen.people)
+    others = in_columns
+    if evidence.paths:
+        others += clues.in_paths(evidence.paths, evidence.cells, evidence.source.has_class_folders)
     by_value = {each.value: each for each in (*plain, *others)}.values()
     if plain or others:
         images = Unit("", "it has yet to be said who is who", is_assumed=True)
-    usable = tuple(each for each in by_value if all(each.people) and len({*each.people}) > 1)
+    # Nothing is offered that would part the images of someone who is known.
+    known = [each.people for each in plain if _is_telling(each) and not all(each.people)]
+    usable = tuple(
+        each
+        for each in by_value
+        if all(each.people) and len({*each.people}) > 1
+        if not any(_spans(people, each.people) for people in known)
+    )
     if not usable and (plain or others):
         where = (*plain, *others)[0].where
         problem = (
@@ -232,12 +239,15 @@ def _found(evidence: _Evidence, images: Unit) -> People:
 
 
 def _is_usable(clue: Clue) -> bool:
-    """Not so if an export has left the ids out, or has given most images the same one."""
-    values, counts = np.unique(clue.people, return_counts=True)
-    is_few = (
-        len(values) < min(_FEWEST_VALUES, len(clue.people) // 2) and "id" not in clue.value.lower()
-    )
-    return all(values) and counts.max() <= max(len(clue.people) / 2, 1) and not is_few
+    return all(clue.people) and _is_telling(clue)
+
+
+def _is_telling(clue: Clue) -> bool:
+    """Not so if an export has given most images the same id."""
+    filled = clue.people[clue.people != ""]
+    counts = np.unique(filled, return_counts=True)[1]
+    is_few = len(counts) < min(_FEWEST_VALUES, len(filled) // 2) and "id" not in clue.value.lower()
+    return bool(len(filled)) and counts.max() <= max(len(filled) / 2, 1) and not is_few
 
 
 def _spans(people: np.ndarray, groups: np.ndarray) -> bool:
@@ -255,9 +265,10 @@ def _people_in_two_groups(evidence: _Evidence, told: People) -> Iterator[str]:
     assert told.groups is not None
     if told.unit.name != ids.BY_PATTERN and ids.names_a_person(told.unit.name):
         return  # The user has chosen among the columns that may be people.
-    in_paths = clues.by_person_word(evidence.paths) if told.unit.is_listed else None
-    for clue in filter(None, (*evidence.plainly_people(), in_paths)):
-        if _is_usable(clue) and _spans(clue.people, told.groups):
+    for clue in evidence.all_plain() if told.unit.is_listed else evidence.plainly_people():
+        # A user who shares groups with other users is someone who labelled them.
+        is_bystander = ids.names_a_role(clue.value) and _spans(told.groups, clue.people)
+        if _is_telling(clue) and _spans(clue.people, told.groups) and not is_bystander:
             (other,) = {"data.group_column", "data.group_pattern"} - {clue.setting}
             yield choices(
                 f"By {clue.where}, one person can be in several groups by {told.unit.name}. ε "

@@ -30,6 +30,7 @@ from jax_privacy.data.sources.table.embedded import Embedded
 from jax_privacy.data.sources.table.paths import Locator
 from jax_privacy.errors import UserError, choices, flag, listing
 
+_MOST_FOLDS = 12
 _SPLIT = re.compile(r"(.*_)?(split|subset|partition|fold)|set|is_(train|test|valid|val)")
 
 
@@ -195,7 +196,9 @@ def _is_watched(column: str, cells: list[str]) -> bool:
 
 
 def _is_split(column: str, cells: list[str]) -> bool:
-    return _has_split_names(cells) or bool(_SPLIT.fullmatch(sheet.column_key(column)))
+    values = {cell.casefold() for cell in cells}
+    is_named = _SPLIT.fullmatch(sheet.column_key(column)) or values & {"train", "training"}
+    return _has_split_names(cells) or bool(is_named and len(values) <= _MOST_FOLDS)
 
 
 def _has_split_names(cells: list[str]) -> bool:
