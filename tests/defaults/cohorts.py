@@ -22,6 +22,7 @@ QUICK = {
     "augment.flip": False,
     "privacy.accountant": "rdp",
     "training.batch_size": 4096,
+    "training.cap_batch_size": True,
     "training.steps": 3,
     "training.devices": 1,
 }

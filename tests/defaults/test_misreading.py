@@ -82,7 +82,7 @@ def test_one_label_in_two_spellings_is_refused(label, tmp_path, command):
 
 
 def test_a_window_that_flattens_the_images_is_refused(tmp_path, command):
-    data = ct(tmp_path / "data") | {"data.window": "2000,4000"}
+    data = ct(tmp_path / "data") | {"data.window": "-2000,4000"}
     assert "data.window leaves most images" in refusal(command, data)
 
 
