@@ -27,7 +27,7 @@ setup(
     package_dir={"jax_privacy.configs": "configs", "jax_privacy.experiments": "experiments"},
     package_data={
         "jax_privacy": ["py.typed"],
-        "jax_privacy.runs.report": ["*.html"],
+        "jax_privacy.report": ["*.html"],
         "jax_privacy.data.sample": ["*.npz", "LICENSE"],
     },
     entry_points={"console_scripts": ["jax-privacy = jax_privacy.cli:main"]},

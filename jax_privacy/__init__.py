@@ -6,16 +6,11 @@ from typing import TYPE_CHECKING, Any
 from jax_privacy.errors import RunError, UserError
 
 if TYPE_CHECKING:
-    from jax_privacy.config import base_config, load_config
-    from jax_privacy.models.adapters import (
-        from_equinox,
-        from_flax_linen,
-        from_flax_nnx,
-        wide_resnet,
-    )
+    from jax_privacy.settings import base_config, load_config
+    from jax_privacy.models.adapters import from_equinox, from_flax_linen, from_flax_nnx, wide_resnet
     from jax_privacy.release.classifier import load_model
-    from jax_privacy.runs.assembly.planning import plan
-    from jax_privacy.runs.running import train
+    from jax_privacy.stages.planning import plan
+    from jax_privacy.jobs.train import train
 
 __version__ = "0.3.0.dev0"
 __all__ = [
@@ -34,15 +29,15 @@ __all__ = [
 
 # Imported on first use, so that --help and a mistyped flag do not wait for JAX.
 _HOMES = {
-    "base_config": "config",
+    "base_config": "settings",
     "from_equinox": "models.adapters",
     "from_flax_linen": "models.adapters",
     "from_flax_nnx": "models.adapters",
     "wide_resnet": "models.adapters",
-    "load_config": "config",
+    "load_config": "settings",
     "load_model": "release.classifier",
-    "plan": "runs.assembly.planning",
-    "train": "runs.running",
+    "plan": "stages.planning",
+    "train": "jobs.train",
 }
 
 

@@ -114,7 +114,7 @@ def forget():
 @pytest.fixture
 def sweep(here, command, monkeypatch):
     """Runs a sweep of own.py's cells, with its jobs in this process, which is much quicker."""
-    from jax_privacy.sweeps import execution, job
+    from jax_privacy.jobs.sweep import execution, job
 
     def run_here(jobs, *_):
         for each in jobs:

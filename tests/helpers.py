@@ -15,8 +15,8 @@ import safetensors.numpy
 from PIL import Image
 
 import jax_privacy
-from jax_privacy.config import override
-from jax_privacy.training.trainer import Trainer
+from jax_privacy.settings import override
+from jax_privacy.core.trainer import Trainer
 
 ROOT = Path(__file__).parent.parent
 TINY = {

@@ -3,7 +3,7 @@
 import json
 
 import jax_privacy
-from jax_privacy.config import override
+from jax_privacy.settings import override
 from tests import helpers
 
 CONFIG = """

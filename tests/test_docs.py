@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from jax_privacy.config.base import LAYOUT_AND_LOGGING, base_config
-from jax_privacy.config.flat import flatten
+from jax_privacy.settings.base import LAYOUT_AND_LOGGING, base_config
+from jax_privacy.settings.flat import flatten
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -28,7 +28,7 @@ find = PathFinder.find_spec
 PathFinder.find_spec = lambda x, *more: None if x in absent else find(x, *more)
 """
 COUNTING_STEPS = """
-from jax_privacy.training import updater
+from jax_privacy.core import updater
 def counted(*given, accumulate=updater.accumulate):
     print("traced the step", flush=True)
     return accumulate(*given)

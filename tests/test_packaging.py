@@ -26,7 +26,7 @@ def test_the_wheel_trains_outside_the_checkout(tmp_path):
     assert "jax-privacy = jax_privacy.cli:main" in next(site.glob("*/entry_points.txt")).read_text()
 
     program = (
-        "import sys, jax_privacy.cli, jax_privacy.config.loading as loading\n"
+        "import sys, jax_privacy.cli, jax_privacy.settings.loading as loading\n"
         f"assert loading.shipped('configs')['quickstart'].is_relative_to({str(site)!r})\n"
         "sys.exit(jax_privacy.cli.main())"
     )

@@ -10,7 +10,7 @@ import pytest
 
 import jax_privacy
 from jax_privacy.cli import arguments
-from jax_privacy.config import override
+from jax_privacy.settings import override
 from tests import helpers
 
 STORED = Path(__file__).with_name("format_1")

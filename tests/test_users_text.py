@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 import jax_privacy
 from jax_privacy import files
-from jax_privacy.sweeps.tables import markup
+from jax_privacy.jobs.sweep.tables import markup
 from tests import own
 
 PIECES = [*"\\`*_~[]()<>&|#!-+=.:$\"', \t\r\na1é", "<script>", "&lt;", "1. ", "__", "~~", "---"]

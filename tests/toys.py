@@ -7,19 +7,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jax_privacy.data.records import Records
+from jax_privacy.core.records import Records
 from jax_privacy.data.split import Split
 from jax_privacy.models import initializers
 from jax_privacy.models.model import Model
-from jax_privacy.privacy.plan import Plan
-from jax_privacy.privacy.secret import Secret
+from jax_privacy.core.plan import Plan
+from jax_privacy.core.secret import Secret
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.tasks.single_label import SingleLabel
-from jax_privacy.training.layout.layout import Layout
+from jax_privacy.training.layout import Layout
 from jax_privacy.training.objective import Objective
-from jax_privacy.training.recipe import Recipe
-from jax_privacy.training.trainer import Trainer
-from jax_privacy.training.updater import Updater
+from jax_privacy.core.recipe import Recipe
+from jax_privacy.core.trainer import Trainer
+from jax_privacy.core.updater import Updater
 from tests.helpers import flat
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import jax_privacy
-from jax_privacy.config import base_config, other_names
-from jax_privacy.config.flat import flatten
-from jax_privacy.config.loading import shipped
+from jax_privacy.settings import base_config, other_names
+from jax_privacy.settings.flat import flatten
+from jax_privacy.settings.loading import shipped
 from jax_privacy.errors import UserError
 
 _OVERRIDES = (

@@ -5,9 +5,9 @@ import math
 
 from jax_privacy import files
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import Event, Guarantee, account, sigma_for
-from jax_privacy.privacy.ledger import Budget, Entry, Ledger
-from jax_privacy.privacy.solve import largest_epsilon
+from jax_privacy.core.accounting import Event, Guarantee, account, sigma_for
+from jax_privacy.stored.ledger import Budget, Entry, Ledger
+from jax_privacy.stages.solve import largest_epsilon
 
 _VERSION = 1
 

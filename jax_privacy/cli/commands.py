@@ -14,13 +14,13 @@ from ml_collections import ConfigDict
 
 import jax_privacy
 from jax_privacy import console, files
-from jax_privacy.config import base_config, load_config, override, published, validate
-from jax_privacy.config.flat import storable
-from jax_privacy.config.loading import load_with_published
+from jax_privacy.settings import base_config, load_config, override, published, validate
+from jax_privacy.settings.flat import storable
+from jax_privacy.settings.loading import load_with_published
 from jax_privacy.errors import UserError, listing
 
 if TYPE_CHECKING:
-    from jax_privacy.sweeps.definition import Experiment
+    from jax_privacy.jobs.sweep.definition import Experiment
 
 # Of what `plan --json` prints.
 _PLAN_VERSION = 1
@@ -33,8 +33,8 @@ def train(arguments: Namespace) -> None:
     validate(config)
 
     from jax_privacy.cli import summary
-    from jax_privacy.runs import running
-    from jax_privacy.runs.assembly.setup import Setup
+    from jax_privacy.jobs import train as running
+    from jax_privacy.stages.setup import Setup
     from jax_privacy.runtime import devices, hosts
 
     devices.start_for_training(config.training.memory_limit_gb)
@@ -59,7 +59,7 @@ def plan(arguments: Namespace) -> None:
     if arguments.hlo is not None and arguments.card is None:
         raise UserError("--hlo needs a card to compile for, such as --card=h100.")
 
-    from jax_privacy.runs.assembly import planning
+    from jax_privacy.stages import planning
 
     solved, config, unit = planning.outline(config)
     figures: dict[str, Any] = {}
@@ -71,7 +71,7 @@ def plan(arguments: Namespace) -> None:
     if arguments.json:
         print(files.to_json({**solved.as_json(), **figures}, _PLAN_VERSION).rstrip())
     else:
-        from jax_privacy.privacy import bands
+        from jax_privacy.stages import bands
 
         rows = {
             "with pld": planning.saving_with_pld(solved, config),
@@ -79,7 +79,7 @@ def plan(arguments: Namespace) -> None:
             **rows,
         }
         if config.privacy.ledger:
-            from jax_privacy.runs import spending
+            from jax_privacy.jobs import spending
 
             rows["ledger"] = spending.outlook(config, solved, unit.name)
         lines = [f"{name:<14}{value}" for name, value in rows.items() if value]
@@ -96,7 +96,7 @@ def check(arguments: Namespace) -> None:
 
 
 def sweep(arguments: Namespace) -> int:
-    from jax_privacy.sweeps import definition, slurm_options
+    from jax_privacy.jobs.sweep import definition, slurm_options
 
     source, overrides = arguments.experiment or arguments.config, arguments.overrides
     if bool(arguments.experiment) == bool(arguments.config) or (
@@ -119,7 +119,7 @@ def sweep(arguments: Namespace) -> int:
     if arguments.select is not None:
         return _search(arguments, experiment, folder, slurm)
 
-    from jax_privacy.sweeps import running
+    from jax_privacy.jobs.sweep import running
 
     if arguments.dry_run:
         print(running.dry_run(experiment))
@@ -134,8 +134,8 @@ def _search(
     arguments: Namespace, experiment: "Experiment", folder: Path, slurm: dict[str, Any] | None
 ) -> int:
     from jax_privacy.cli import summary
-    from jax_privacy.sweeps.search import running
-    from jax_privacy.sweeps.search.request import Request
+    from jax_privacy.jobs.search import running
+    from jax_privacy.jobs.search.request import Request
 
     request = Request(experiment, arguments.select, arguments.total_epsilon)
     if arguments.dry_run:
@@ -149,8 +149,8 @@ def _search(
 
 
 def table(arguments: Namespace) -> None:
-    from jax_privacy.sweeps import tables
-    from jax_privacy.sweeps.search.running import is_search
+    from jax_privacy.jobs.sweep import tables
+    from jax_privacy.jobs.search.running import is_search
 
     folder = Path(arguments.folder).expanduser()
     if not is_search(folder):
@@ -172,8 +172,8 @@ def budget(arguments: Namespace) -> None:
 def audit(arguments: Namespace) -> int:
     config = _config(arguments)
 
-    from jax_privacy.auditing import audit
-    from jax_privacy.privacy.accounting import Guarantee
+    from jax_privacy.jobs.audit import audit
+    from jax_privacy.core.accounting import Guarantee
 
     workdir = Path(arguments.workdir).expanduser() if arguments.workdir else None
     stem = f"audit-{Path(arguments.config).stem}-{arguments.canaries}"
@@ -225,8 +225,9 @@ def export(arguments: Namespace) -> None:
 
 
 def verify(arguments: Namespace) -> int:
-    from jax_privacy.privacy.accounting import Guarantee
-    from jax_privacy.release import statement, verification
+    from jax_privacy.core.accounting import Guarantee
+    from jax_privacy.core import claims as statement
+    from jax_privacy.release import verification
     from jax_privacy.release.contents import Release
 
     release = Release.open(arguments.folder)

@@ -14,7 +14,7 @@ from jax_privacy.data import dataset, doubts
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
-from jax_privacy.runs.assembly import from_config, settling
+from jax_privacy.stages import from_config, settling
 
 _CLASSES_LISTED = 200
 _SHEET_ROWS, _SHEET_COLUMNS, _TILE, _GAP = 30, 8, 128, 4

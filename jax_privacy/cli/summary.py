@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from jax_privacy.config import published
-from jax_privacy.config.published import Published
+from jax_privacy.settings import published
+from jax_privacy.settings.published import Published
 from jax_privacy.data.dataset import Dataset
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.accounting import Guarantee
-from jax_privacy.release import statement
+from jax_privacy.core.accounting import Guarantee
+from jax_privacy.core import claims as statement
 from jax_privacy.release.contents import Release
 from jax_privacy.stored.runs import Result
 from jax_privacy.tasks import quality

@@ -8,7 +8,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import console
-from jax_privacy.config.flat import storable
+from jax_privacy.settings.flat import storable
 from jax_privacy.data.augment import Preprocessing
 from jax_privacy.errors import UserError
 from jax_privacy.models import registry

@@ -12,7 +12,7 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from jax_privacy import console, tasks
-from jax_privacy.config import load_config, validate
+from jax_privacy.settings import load_config, validate
 from jax_privacy.data import dataset, doubts
 from jax_privacy.data.images.indexed import ArrayImages, FeatureVectors, Images, in_parallel
 from jax_privacy.data.images.inspection import Inspection

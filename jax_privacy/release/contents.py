@@ -15,10 +15,10 @@ import safetensors.numpy
 
 from jax_privacy import files
 from jax_privacy.errors import UserError
-from jax_privacy.privacy.plan import Plan
+from jax_privacy.core.plan import Plan
 from jax_privacy.release import prose
-from jax_privacy.release.statement import Circumstances, Facts, Statement
-from jax_privacy.release.statement import facts as facts_of
+from jax_privacy.core.claims import Circumstances, Facts, Statement
+from jax_privacy.core.claims import facts as facts_of
 from jax_privacy.stored import releases as stored
 
 # Its name in a run's folder.

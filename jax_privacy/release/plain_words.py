@@ -3,8 +3,8 @@
 import math
 import re
 
-from jax_privacy.privacy.tradeoff import as_percent
-from jax_privacy.release.statement import Statement, total
+from jax_privacy.core.tradeoff import as_percent
+from jax_privacy.core.claims import Statement, total
 
 Items = list[tuple[str, str]]
 # A heading, its paragraphs, and its list of named or plain items.

@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 from jax_privacy.files import markdown_text
-from jax_privacy.privacy import statistics
-from jax_privacy.privacy.accounting import Guarantee, round_up
-from jax_privacy.privacy.plan import RECORD_COUNT
-from jax_privacy.privacy.tradeoff import MU_DELTA, as_percent
+from jax_privacy.core import statistics
+from jax_privacy.core.accounting import Guarantee, round_up
+from jax_privacy.core.plan import RECORD_COUNT
+from jax_privacy.core.tradeoff import MU_DELTA, as_percent
 from jax_privacy.release import plain_words
 from jax_privacy.release.plain_words import Items, Section
-from jax_privacy.release.statement import Search, Statement, TotalJson, total
+from jax_privacy.core.claims import Search, Statement, TotalJson, total
 
 
 def sections(facts: Statement) -> list[Section]:

@@ -11,7 +11,7 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import files
-from jax_privacy.config.flat import nest
+from jax_privacy.settings.flat import nest
 from jax_privacy.data import dataset
 from jax_privacy.data.dataset import Dataset
 from jax_privacy.data.people import ids

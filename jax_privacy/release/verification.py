@@ -12,17 +12,11 @@ import safetensors
 from jax_privacy.errors import UserError
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.networks.custom import Custom
-from jax_privacy.privacy.plan import Plan
-from jax_privacy.release import prose, statement
+from jax_privacy.core.plan import Plan
+from jax_privacy.release import prose
+from jax_privacy.core import claims as statement
 from jax_privacy.release.blueprint import Blueprint
-from jax_privacy.release.contents import (
-    MODEL,
-    PROSE,
-    STATEMENT,
-    WEIGHTS,
-    Release,
-    statement_sha256,
-)
+from jax_privacy.release.contents import MODEL, PROSE, STATEMENT, WEIGHTS, Release, statement_sha256
 from jax_privacy.stored.releases import Stated
 
 # Versions of dp-accounting differ this much in an ε.

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, TypedDict
 
-from jax_privacy.config import base_config, identity
+from jax_privacy.settings import base_config, identity
 from jax_privacy.data.settings import NO_COLUMN, Rules
 
 # The defaults up to release 0.2.0, where today's differ or mean something else.

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from jax_privacy import files
-from jax_privacy.privacy.accounting import Guarantee, for_the_grid, gaussian_sigma
-from jax_privacy.privacy.plan import PARENT, Plan
-from jax_privacy.privacy.tradeoff import as_percent
+from jax_privacy.core.accounting import Guarantee, for_the_grid, gaussian_sigma
+from jax_privacy.core.plan import PARENT, Plan
+from jax_privacy.core.tradeoff import as_percent
 
 # Of the release as a whole. It is stored in the statement and in the weights.
 VERSION = 4

@@ -9,13 +9,13 @@ import numpy as np
 
 from jax_privacy.data import copies
 from jax_privacy.data.dataset import Dataset
-from jax_privacy.data.records import Batch
+from jax_privacy.core.records import Batch
 from jax_privacy.errors import UserError
 from jax_privacy.runtime import devices
 from jax_privacy.stored.runs import RunRecord
-from jax_privacy.training.layout import made_up
-from jax_privacy.training.layout.layout import Layout
-from jax_privacy.training.recipe import Recipe
+from jax_privacy.tuning import made_up
+from jax_privacy.training.layout import Layout
+from jax_privacy.core.recipe import Recipe
 
 
 def require_safe(

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any, NotRequired, cast
 
 from jax_privacy import files
-from jax_privacy.privacy import statistics
-from jax_privacy.privacy.plan import PlanJson
+from jax_privacy.core import statistics
+from jax_privacy.core.plan import PlanJson
 from jax_privacy.stored import identities
 from jax_privacy.stored.identities import Identity
 from jax_privacy.tasks import Metrics

@@ -18,8 +18,8 @@ from jax_privacy.models.model import Mode, Model, Weights
 from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import Devices, on_cpu
 from jax_privacy.tasks import Scores, Task
-from jax_privacy.training.trainer import Trainer
-from jax_privacy.training.updater import Updater
+from jax_privacy.core.trainer import Trainer
+from jax_privacy.core.updater import Updater
 
 Reader = Callable[[np.ndarray], np.ndarray]
 _PIXELS_AT_ONCE = 16 * 112 * 112

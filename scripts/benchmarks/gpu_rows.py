@@ -17,17 +17,17 @@ import stretch
 from ml_collections import ConfigDict
 
 import jax_privacy
-from jax_privacy.config import override
+from jax_privacy.settings import override
 from jax_privacy.models.kernels import CUDNN, XLA
-from jax_privacy.privacy.secret import Secret
-from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.core.secret import Secret
+from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime import devices
-from jax_privacy.training.layout import layer_timing, made_up, memory, path_timing, size_search
-from jax_privacy.training.layout.agreement import Reference
-from jax_privacy.training.layout.layout import Layout
-from jax_privacy.training.layout.memo import Memo
-from jax_privacy.training.trainer import Trainer
-from jax_privacy.training.updater import Updater
+from jax_privacy.tuning import layer_timing, made_up, memory, path_timing, size_search
+from jax_privacy.tuning.agreement import Reference
+from jax_privacy.training.layout import Layout
+from jax_privacy.tuning.memo import Memo
+from jax_privacy.core.trainer import Trainer
+from jax_privacy.core.updater import Updater
 
 MAIN_WORKLOAD = "wrn-16-4-k16"
 # Of the clipped sum's length. Rounding flips some ReLUs, so the error is about its square root.

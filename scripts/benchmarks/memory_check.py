@@ -17,9 +17,9 @@ from PIL import Image
 # Trains, noting resident memory when idle, after every update and at its highest.
 RUN = """
 import json, sys, psutil, jax, protocol
-import jax_privacy.cli, jax_privacy.runs.running
+import jax_privacy.cli, jax_privacy.jobs.train
 from jax_privacy.runtime import devices
-from jax_privacy.training import trainer
+from jax_privacy.core import trainer
 devices.start()
 jax.devices()
 resident = lambda: psutil.Process().memory_info().rss / 2**20

@@ -11,9 +11,9 @@ import ours
 import protocol
 
 import jax_privacy
-from jax_privacy.config import override
+from jax_privacy.settings import override
 from jax_privacy.models.model import Mode
-from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime import devices
 from jax_privacy.training.evaluation import Evaluator
 

@@ -7,13 +7,13 @@ import numpy as np
 import protocol
 
 import jax_privacy
-from jax_privacy.config import override
-from jax_privacy.privacy.secret import Secret
-from jax_privacy.runs.assembly import from_config
-from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.settings import override
+from jax_privacy.core.secret import Secret
+from jax_privacy.stages import from_config
+from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime import devices
-from jax_privacy.training.layout import memory, path_timing
-from jax_privacy.training.trainer import Trainer
+from jax_privacy.tuning import memory, path_timing
+from jax_privacy.core.trainer import Trainer
 
 
 def made_up_data(folder, records, image):

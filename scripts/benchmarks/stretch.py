@@ -6,7 +6,7 @@ import time
 import ours
 
 import jax_privacy
-from jax_privacy.config import override
+from jax_privacy.settings import override
 
 
 class TimeIsUpError(Exception):

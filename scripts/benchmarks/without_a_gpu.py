@@ -10,14 +10,14 @@ import numpy as np
 import stretch
 
 from jax_privacy.models.kernels.filter_gradients import WIDEST_GROUP
-from jax_privacy.privacy.secret import Secret
-from jax_privacy.runs.assembly import estimates
-from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.core.secret import Secret
+from jax_privacy.stages import estimates
+from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime import cards, devices, traffic
-from jax_privacy.training.layout import made_up
-from jax_privacy.training.layout.layout import Layout
-from jax_privacy.training.trainer import Trainer
-from jax_privacy.training.updater import Updater
+from jax_privacy.tuning import made_up
+from jax_privacy.training.layout import Layout
+from jax_privacy.core.trainer import Trainer
+from jax_privacy.core.updater import Updater
 
 RECORDS_PER_STEP = 128
 MOST_MEGABYTES_PER_VIEW = {"bfloat16": 22, "float32": 44}

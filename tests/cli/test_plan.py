@@ -5,7 +5,7 @@ import pytest
 
 import jax_privacy
 from jax_privacy import cli
-from jax_privacy.config.loading import shipped
+from jax_privacy.settings.loading import shipped
 from jax_privacy.runtime.devices import Devices
 from tests.helpers import ROOT, tiny_flags
 

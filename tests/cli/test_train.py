@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import jax_privacy
-from jax_privacy.privacy.plan import Plan
+from jax_privacy.core.plan import Plan
 from tests import helpers, own
 from tests.helpers import read_json, read_lines, tiny_config, tiny_flags
 

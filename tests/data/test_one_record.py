@@ -15,12 +15,12 @@ from PIL import Image
 
 import jax_privacy
 from jax_privacy import UserError
-from jax_privacy.privacy.secret import Secret
-from jax_privacy.runs.assembly.setup import Setup
+from jax_privacy.core.secret import Secret
+from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime.devices import first_copy
-from jax_privacy.training import batches, trainer
-from jax_privacy.training.layout.layout import Layout
-from jax_privacy.training.updater import Updater
+from jax_privacy.core import batches, trainer
+from jax_privacy.training.layout import Layout
+from jax_privacy.core.updater import Updater
 from tests import helpers, own
 
 

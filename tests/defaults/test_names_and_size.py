@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jax_privacy
-from jax_privacy.config import override
+from jax_privacy.settings import override
 from tests import helpers
 from tests.defaults import cohorts
 from tests.defaults.cohorts import accepted, cohort, in_a_table, in_folders, refusal, suggestions

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import jax_privacy
 from jax_privacy.cli import arguments
-from jax_privacy.config import override
+from jax_privacy.settings import override
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from tests import helpers

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jax_privacy.config.validation import CONV_PATHS
+from jax_privacy.settings.validation import CONV_PATHS
 from jax_privacy.errors import UserError
 from jax_privacy.models import layers
 from jax_privacy.models.kernels import BACKENDS, FORWARD, filter_gradients, reference

@@ -6,7 +6,7 @@ import pytest
 
 import jax_privacy
 from jax_privacy import files
-from jax_privacy.privacy.accounting import Guarantee, round_up
+from jax_privacy.core.accounting import Guarantee, round_up
 from jax_privacy.release import plain_words
 from tests import helpers, own
 

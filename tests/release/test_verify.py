@@ -158,7 +158,7 @@ def test_of_format_1_it_checks_what_it_can_and_names_the_rest(verify):
 def test_a_format_1_figure_from_an_unsound_grid_is_never_confirmed(
     batch_size, status, tmp_path, command, monkeypatch
 ):
-    from jax_privacy.privacy.plan import Plan
+    from jax_privacy.core.plan import Plan
     from jax_privacy.release import verification
 
     plan = Plan(10, batch_size, 100_000, 300.0, 1.0, 1e-12)

@@ -154,7 +154,7 @@ COMPILING_THE_TIMINGS = """
 import jax
 from jax_privacy.models.kernels import CUDNN, filter_gradients
 from jax_privacy.runtime import cards, devices, traffic
-from jax_privacy.training.layout import layer_timing
+from jax_privacy.tuning import layer_timing
 geometry = filter_gradients.Geometry((16, 8, 8, 256), (3, 3, 256, 256), 1, ((1, 1), (1, 1)))
 with devices.replaced_by(cards.CARDS["h100"].stand_ins(1)):
     for method in filter_gradients.METHODS:

@@ -23,9 +23,9 @@ WATCHED = """
 import faulthandler, sys, jax
 faulthandler.dump_traceback_later(280)
 from jax_privacy import cli
-from jax_privacy.data.records import Records
+from jax_privacy.core.records import Records
 from jax_privacy.runtime.devices import first_copy
-from jax_privacy.training.updater import Updater
+from jax_privacy.core.updater import Updater
 read, total = Records.read, Updater.total
 def noting(self, indices, keys, rows):
     with open(f"read-{jax.process_index()}", "a") as file:

@@ -5,7 +5,7 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
-from jax_privacy.privacy.secret import Secret
+from jax_privacy.core.secret import Secret
 from jax_privacy.runtime.devices import Devices, first_copy
 from tests.helpers import flat
 from tests.toys import noisy_sums, toy
@@ -45,7 +45,7 @@ def test_any_number_drawn_sums_like_a_loop_with_one_compilation(
     gradients = np.random.default_rng(0).normal(size=(40, 6)).astype(np.float32) / 2
     drawn = [0, 1, 7, 8, 9, 25]
     monkeypatch.setattr(
-        "jax_privacy.privacy.plan.Plan.sample",
+        "jax_privacy.core.plan.Plan.sample",
         lambda plan, secret, step, records: np.arange(drawn[step]),
     )
     compiled, compile_ = [], Devices.compile

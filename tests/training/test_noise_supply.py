@@ -5,8 +5,8 @@ import threading
 import numpy as np
 import pytest
 
-from jax_privacy.privacy.plan import Plan
-from jax_privacy.privacy.secret import Secret
+from jax_privacy.core.plan import Plan
+from jax_privacy.core.secret import Secret
 from jax_privacy.runtime import devices
 from tests.toys import noisy_sums, toy
 

@@ -10,12 +10,13 @@ import scipy.linalg
 
 import jax_privacy
 from jax_privacy import UserError
-from jax_privacy.config import override
-from jax_privacy.privacy import bands, mechanisms
-from jax_privacy.privacy.plan import Plan
-from jax_privacy.privacy.solve import solve
+from jax_privacy.settings import override
+from jax_privacy.stages import bands
+from jax_privacy.core import mechanisms
+from jax_privacy.core.plan import Plan
+from jax_privacy.stages.solve import solve
 from jax_privacy.runtime.devices import first_copy
-from jax_privacy.training.trainer import Trainer
+from jax_privacy.core.trainer import Trainer
 from tests.toys import noisy_sums, toy
 
 BANDED = mechanisms.of(bands=3)

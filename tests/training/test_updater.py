@@ -15,14 +15,14 @@ from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.models.networks.cnn import TanhCNN
 from jax_privacy.models.networks.wide_resnet import WideResNet
-from jax_privacy.privacy.plan import Plan
-from jax_privacy.privacy.secret import Secret
+from jax_privacy.core.plan import Plan
+from jax_privacy.core.secret import Secret
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.tasks.multi_label import MultiLabel
-from jax_privacy.training import batches
-from jax_privacy.training.layout.layout import Layout
+from jax_privacy.core import batches
+from jax_privacy.training.layout import Layout
 from jax_privacy.training.objective import Objective
-from jax_privacy.training.updater import Updater
+from jax_privacy.core.updater import Updater
 from tests import slow_dp_sgd, toys
 from tests.helpers import flat
 

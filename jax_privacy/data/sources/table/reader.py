@@ -18,14 +18,7 @@ from jax_privacy.data.people import ids
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays
 from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source
-from jax_privacy.data.sources.table import (
-    collection,
-    csv_file,
-    labels,
-    parquet,
-    sheet,
-    workbook,
-)
+from jax_privacy.data.sources.table import collection, csv_file, labels, parquet, sheet, workbook
 from jax_privacy.data.sources.table.embedded import Embedded
 from jax_privacy.data.sources.table.paths import Locator
 from jax_privacy.errors import UserError, choices, flag, listing

@@ -1,0 +1,211 @@
+"""A run's folder: the name of each of its files, who may use it, and the secret's life."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jax_privacy import files, locks
+from jax_privacy.errors import RunError, UserError
+from jax_privacy.core.secret import SECRET_BYTES, Secret
+from jax_privacy.release import contents
+from jax_privacy.jobs.folder.checkpoint import Checkpoints
+from jax_privacy.jobs.folder.history import MetricsWriter, read_rows
+from jax_privacy.stored import runs as stored
+
+_LOCK, _FEATURES = "lock", "features"
+
+
+@contextlib.contextmanager
+def claim(path: Path, marker: str) -> Iterator[None]:
+    """Locks a folder that is new, empty, or ours by its `marker` file in private/."""
+    private = path / "private"
+    if_taken = f"Another process is using {path}. Wait, or use another --workdir."
+    with contextlib.ExitStack() as stack:
+        try:
+            if not (private / marker).exists():
+                _require_unused(path, private)
+            made = [folder for folder in (private, *private.parents) if not folder.exists()]
+            private.mkdir(mode=0o700, parents=True, exist_ok=True)
+            private.chmod(0o700)
+            stack.enter_context(locks.held(private / _LOCK, str(path), if_taken))
+        except OSError as error:
+            raise UserError(f"Cannot use {path} as --workdir: {error.strerror}.") from None
+        try:
+            for folder in (path, private, path / contents.FOLDER):
+                for leftover in folder.glob(f"*{files.PARTIAL_SUFFIX}"):
+                    leftover.unlink()
+            yield
+        finally:
+            if not (private / marker).exists():  # Refused before it began, so it leaves nothing.
+                with contextlib.suppress(OSError):
+                    (private / _LOCK).unlink()
+                    for folder in made:
+                        folder.rmdir()
+
+
+def _require_unused(path: Path, private: Path) -> None:
+    found = [each for each in path.iterdir() if each != private] if path.exists() else []
+    if private.exists():
+        ours = (_LOCK, _FEATURES)
+        found += [
+            each
+            for each in private.iterdir()
+            if each.name not in ours and not each.name.endswith(files.PARTIAL_SUFFIX)
+        ]
+    if found:
+        raise UserError(
+            f"{path} holds something else, such as {found[0].relative_to(path)}. "
+            "Give a new or empty folder as --workdir."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def private(self) -> Path:
+        return self.path / "private"
+
+    @property
+    def release(self) -> Path:
+        return self.path / contents.FOLDER
+
+    @property
+    def features(self) -> Path:
+        return self.private / _FEATURES
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.private / "checkpoints")
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it may have spent anything. This holds even once private/ is deleted."""
+        return self._config.exists()
+
+    @property
+    def is_finished(self) -> bool:
+        return self._result.exists() and not self._secret.exists()
+
+    @property
+    def lacks_release(self) -> bool:
+        return contents.Release.lacks_a_file(self.release)
+
+    def claim(self) -> contextlib.AbstractContextManager[None]:
+        return claim(self.path, self._record.name)
+
+    def wait_until_unclaimed(self) -> None:
+        if self.private.exists():
+            with locks.held(self.private / _LOCK, str(self.path)):
+                pass
+
+    @property
+    def is_public(self) -> bool:
+        return bool((self.config() or {"data": {"public": False}})["data"]["public"])
+
+    def begun(self) -> stored.RunRecord | None:
+        """What `begin` recorded, if it has been called."""
+        return stored.record(self.path)
+
+    def config(self) -> dict[str, Any] | None:
+        return stored.config(self.path)
+
+    def keep_record(self, record: stored.RunRecord) -> None:
+        files.write_json(self._record, record, stored.RECORD_VERSION)
+
+    def begin(self, record: stored.RunRecord, config: dict[str, Any]) -> None:
+        self.keep_record(record)
+        mode = files.ANYONE if config["data"]["public"] else files.OWNER_ONLY
+        files.write_json(self._config, config, stored.CONFIG_VERSION, mode)
+
+    def secret(self, seed: int | None) -> Secret:
+        if seed is not None:
+            return Secret.from_seed(seed)
+        file = self._secret
+        if not file.exists() and not self.checkpoints.folder.exists():
+            files.write_atomically(file, Secret.fresh().key, files.OWNER_ONLY)
+        if not file.exists() or file.stat().st_size != SECRET_BYTES:
+            raise RunError(
+                f"{file} is missing or damaged, so the run cannot go on exactly. Restore it from "
+                "a backup, or start a new run with another --workdir."
+            )
+        return Secret(file.read_bytes())
+
+    def calibration(self) -> dict[str, Any] | None:
+        if not self._calibration.exists():
+            return None
+        return dict(files.read_json(self._calibration, stored.CALIBRATION_VERSION)["calibration"])
+
+    def keep_calibration(self, fields: dict[str, Any]) -> None:
+        files.write_json(self._calibration, {"calibration": fields}, stored.CALIBRATION_VERSION)
+
+    def metrics_writer(self) -> MetricsWriter:
+        diagnostics = self.private / "diagnostics.jsonl"
+        return MetricsWriter(self._metrics, self._tensorboard, diagnostics, self._mode)
+
+    def metrics(self) -> list[dict[str, Any]]:
+        return read_rows(self._metrics)
+
+    def kept(self, step: int) -> Path:
+        return self.path / "models" / str(step)
+
+    def all_kept(self) -> list[Path]:
+        return sorted(self.path.glob("models/*"))
+
+    def report(self) -> str | None:
+        path = self.path / "report.html"
+        return path.read_text(encoding="utf-8", errors="replace") if path.exists() else None
+
+    def write_report(self, html: str) -> None:
+        files.write_atomically(self.path / "report.html", html, self._mode())
+
+    def result(self) -> stored.Result | None:
+        return stored.result(self.path, self.metrics)
+
+    def finish(self, result: stored.Result) -> None:
+        """The result marks the run as finished, so it goes after all that a run must make."""
+        if self.result() is None:
+            files.write_json(self._result, result, stored.RESULT_VERSION, self._mode())
+        self._secret.unlink(missing_ok=True)
+        if not self.is_public:
+            shutil.rmtree(self.features, ignore_errors=True)
+            # These were made so, unless a copy or an earlier release has opened them to others.
+            for path in (self._config, self._result, self._metrics, self._tensorboard):
+                files.close_to_others(path)
+            files.close_to_others(self.path / "report.html")
+
+    def _mode(self) -> int:
+        """Of the files beside release/, which the guarantee does not cover."""
+        return files.ANYONE if self.is_public else files.OWNER_ONLY
+
+    @property
+    def _record(self) -> Path:
+        return self.path / stored.RECORD
+
+    @property
+    def _secret(self) -> Path:
+        return self.private / "secret"
+
+    @property
+    def _calibration(self) -> Path:
+        return self.path / stored.CALIBRATION
+
+    @property
+    def _metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def _tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def _config(self) -> Path:
+        return self.path / stored.CONFIG
+
+    @property
+    def _result(self) -> Path:
+        return self.path / stored.RESULT

@@ -1,0 +1,170 @@
+"""From a config and its data to the model, the views and the optimiser."""
+
+import fnmatch
+import inspect
+
+import optax
+from ml_collections import ConfigDict
+
+from jax_privacy.settings.flat import nest, storable
+from jax_privacy.data.augment import Augmentation, Preprocessing
+from jax_privacy.data.dataset import Dataset
+from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources import registry as sources
+from jax_privacy.errors import UserError, choices, flag, listing
+from jax_privacy.models import registry
+from jax_privacy.models.architecture import Architecture, BuiltIn, Statistics
+from jax_privacy.models.model import Model
+from jax_privacy.models.networks.custom import Custom
+from jax_privacy.models.pretrained import Pretrained
+from jax_privacy.core.plan import Plan
+from jax_privacy.stages import planning
+from jax_privacy.tasks import calibration
+from jax_privacy.training import optimizer
+from jax_privacy.training.layout import Layout
+
+
+def architecture(
+    config: ConfigDict, pretrained: Pretrained | None, takes_statistics: bool
+) -> Architecture:
+    """Pretrained weights fix the settings that they tell of, and the config supplies the rest."""
+    settings = {"options": {}, **nest(storable(config))["model"]}
+    if not takes_statistics:
+        settings["feature_statistics"] = "none"
+    if pretrained:
+        given = pretrained.architecture
+        if isinstance(given, BuiltIn) and not pretrained.is_release:
+            settings |= given.features_as_json()
+        else:
+            settings |= given.as_json()
+    if config.model.function:
+        return Custom(settings["function"], settings["options"], config.model.function)
+    return registry.from_settings(settings)
+
+
+def preprocessing(
+    config: ConfigDict, loaded_shape: tuple[int, ...], usual: Statistics | None = None
+) -> Preprocessing:
+    data = config.data
+    if len(loaded_shape) == 1:
+        return _for_features(config, loaded_shape[0])
+    height, width, channels = loaded_shape
+    usual = usual or sources.of(data.name).statistics
+    if usual is None or len(usual[0]) not in (1, channels):
+        usual = (0.5,), (0.25,)
+    mean, std = tuple(map(float, data.mean or usual[0])), tuple(map(float, data.std or usual[1]))
+    for name, values in (("mean", mean), ("std", std)):
+        if len(values) not in (1, channels):
+            raise UserError(
+                f"data.{name} is {values}, but the images have {channels} channel(s). Give one "
+                "value, or one for each."
+            )
+    size = (data.image_size, data.image_size) if data.image_size else (height, width)
+    window = DataSettings.of(config).window
+    return Preprocessing(size, (height, width), channels, mean, std, data.fit, window, data.stretch)
+
+
+def _for_features(config: ConfigDict, length: int) -> Preprocessing:
+    names = ["data.image_size", "data.mean", "data.std", "data.window"]
+    for name in (*names, "augment.crop_padding", "augment.flip"):
+        if config[name]:
+            raise UserError(
+                f"{name} is set, but the data is feature vectors, not images. Unset it."
+            )
+    return Preprocessing((), (), length, (), ())
+
+
+def augmentation(config: ConfigDict, preprocessing: Preprocessing) -> Augmentation:
+    augment = config.augment
+    if augment.crop_padding > min(preprocessing.loaded_size, default=0):
+        raise UserError(
+            f"augment.crop_padding is {augment.crop_padding}, more than the images' size of "
+            f"{min(preprocessing.loaded_size)}. Lower it."
+        )
+    return Augmentation(preprocessing, augment.multiplicity, augment.crop_padding, augment.flip)
+
+
+def trainable_names(pattern: str, model: Model) -> frozenset[str]:
+    """'all', 'head', or shell patterns between commas, matched anywhere in a weight's name."""
+    names: set[str] = set()
+    for part in (each.strip() for each in pattern.split(",")):
+        glob = "*" if part == "all" else f"*{part}*"
+        found = model.head_names if part == "head" else fnmatch.filter(model.shapes, glob)
+        if not part or not found:
+            raise UserError(
+                f"model.trainable is {pattern!r}, but {part!r} matches no weight. Use all, head "
+                f"or a pattern over these:{listing(list(model.shapes))}"
+            )
+        names.update(found)
+    return frozenset(names)
+
+
+def transformation(config: ConfigDict, plan: Plan) -> optax.GradientTransformation:
+    settings = config.optimizer
+    if settings.transform is not None:
+        return settings.transform
+    peak = planning.learning_rate(config, plan)
+    first = config.training.head_steps
+    rate = optimizer.schedule(settings.schedule, peak, plan.steps - first, settings.warmup_steps)
+    if first:
+        for_the_head = optax.constant_schedule(settings.head_learning_rate or peak)
+        rate = optax.join_schedules([for_the_head, rate], [first])
+    return optimizer.optimizer(
+        settings.name, rate, settings.momentum, settings.nesterov, settings.weight_decay
+    )
+
+
+def requested_layout(config: ConfigDict) -> Layout:
+    training = config.training
+    # A user's own layers take no notice of the path, and are most likely XLA's convolutions.
+    function = config.model.function
+    has_own_layers = function and "mode" not in inspect.signature(function).parameters
+    conv = "xla" if has_own_layers and training.conv == "auto" else training.conv
+    return Layout(
+        training.devices,
+        training.per_device_batch_size,
+        conv,
+        training.remat,
+        training.views_per_chunk,
+    )
+
+
+def positive_class(config: ConfigDict, data: Dataset) -> int | None:
+    """None where there are not just two classes, or only their shares can tell."""
+    names, task = data.classes, config.task
+    is_single = data.train.labels.ndim == 1
+    is_binary = is_single and len(names) == 2
+    if task.sensitivity and is_single and len(names) > 2:
+        raise UserError(
+            f"task.sensitivity is set, but there are {len(names):,} classes. A threshold needs "
+            "two, or several labels. Set it to 0, or merge the other classes into one."
+        )
+    if task.positive_class and not (is_binary and task.positive_class in names):
+        raise UserError(
+            f"task.positive_class is {task.positive_class!r}. It must be one of exactly two "
+            f"classes, which here are:{listing(names)}"
+        )
+    if task.positive_class:
+        return names.index(task.positive_class)
+    return calibration.positive_by_name(names) if is_binary else None
+
+
+def doubts_about_the_task(config: ConfigDict, data: Dataset) -> list[str]:
+    is_binary = data.train.labels.ndim == 1 and len(data.classes) == 2
+    if positive_class(config, data) is not None or not (is_binary and config.task.sensitivity):
+        return []
+    problem = "task.sensitivity is set, but the classes' names do not tell which is to be found."
+    answers = ((f"To find {x!r}", flag("task.positive_class", x)) for x in data.classes[::-1])
+    return [choices(problem, *answers)]
+
+
+def doubts_about_the_inputs(config: ConfigDict, start: Pretrained | None) -> list[str]:
+    if not (start and start.statistics_are_guessed) or (config.data.mean and config.data.std):
+        return []
+    mean, std = (",".join(map(str, each)) for each in start.statistics or ((0.5,), (0.25,)))
+    problem = (
+        f"{start.source} has no preprocessor_config.json, so how it expects its pixels to be "
+        "normalised is not known. Put that file beside it, or give data.mean and data.std."
+    )
+    usual = f"{flag('data.mean', mean)} {flag('data.std', std)}"
+    return [choices(problem, ("If it was trained as such networks usually are", usual))]
