@@ -1,14 +1,19 @@
 """The commands' flags. Overrides are written as ml_collections has them: --config.a.b=value."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
+from absl import flags
+from ml_collections import ConfigDict, config_flags
+
 import jax_privacy
-from jax_privacy.settings import base_config, other_names
-from jax_privacy.settings.flat import flatten
+from jax_privacy.errors import UserError, first_line
+from jax_privacy.settings import other_names
+from jax_privacy.settings.flat import nest
 from jax_privacy.settings.loading import shipped
-from jax_privacy.errors import UserError
+from jax_privacy.settings.schema import OPTIONS, SETTINGS
+from jax_privacy.settings.suggestions import suggestion
 
 _OVERRIDES = (
     "Any setting can be overridden, as in --config.privacy.epsilon=2. "
@@ -43,26 +48,48 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _setting_meant_by(flag: str) -> str:
     ending = "." + flag.lstrip("-").replace("-", "_")
-    flags = [f"--config.{name}" for name in flatten(base_config()) if f".{name}".endswith(ending)]
+    meant = [f"--config.{name}" for name in SETTINGS if f".{name}".endswith(ending)]
     if ours := other_names.ours_for(flag.lstrip("-")):
-        flags = [f"--config.{ours}"]
-    return f" Did you mean {' or '.join(flags)}?" if flags else other_names.about_flag(flag)
+        meant = [f"--config.{ours}"]
+    return f" Did you mean {' or '.join(meant)}?" if meant else other_names.about_flag(flag)
 
 
 def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    rest, overrides, waiting = [], {}, list(argv)
-    while waiting:
-        word = waiting.pop(0)
-        name, equals, value = word.partition(".")[2].partition("=")
-        if word.startswith("--noconfig.") and not equals:
-            overrides[name] = "false"
-        elif word.startswith("--config."):
-            if not equals:
-                value = waiting.pop(0) if waiting and not waiting[0].startswith("--") else "true"
-            overrides[name] = value
-        else:
-            rest.append(word)
-    return rest, overrides
+    """Expands any --flagfile, and lets config_flags take the overrides out.
+
+    It is given a config of text, since a value's type is known only once its config is loaded.
+    """
+    values = flags.FlagValues()
+    try:
+        words = ["jax-privacy", *_with_values(values.read_flags_from_files(list(argv)))]
+        own = [word for word in words if word.startswith("--config.")]
+        texts = ConfigDict(nest({_setting_in(word): "" for word in own}))
+        config_flags.DEFINE_config_dict("config", texts, flag_values=values, sys_argv=own)
+        values([words[0], *own])
+    except UserError:
+        raise
+    except (flags.Error, TypeError, LookupError, ValueError, SyntaxError, AttributeError) as error:
+        raise UserError(f"The flags cannot be read: {first_line(error)}") from None
+    rest = [word for word in words[1:] if word not in own]
+    return rest, dict(config_flags.get_override_values(values["config"]))
+
+
+def _with_values(words: list[str]) -> Iterator[str]:
+    """Each override as --config.name=value, since any setting may be given as a switch."""
+    while words:
+        word = words.pop(0)
+        if word.startswith("--noconfig.") and "=" not in word:
+            word = f"--{word.removeprefix('--no')}=false"
+        elif word.startswith("--config.") and "=" not in word:
+            word += f"={words.pop(0) if words and not words[0].startswith('--') else 'true'}"
+        yield word
+
+
+def _setting_in(word: str) -> str:
+    name = word.removeprefix("--config.").partition("=")[0]
+    if name not in SETTINGS and not name.startswith(OPTIONS):
+        raise UserError(f"There is no setting {name}.{suggestion(name, SETTINGS)}")
+    return name
 
 
 def _add_axes(add: Any) -> None:
@@ -132,6 +159,8 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("budget", "Show what the runs in a ledger have spent, and what is left.")
     add("ledger", metavar="LEDGER", help="the file that privacy.ledger names")
+    add("--total_epsilon", type=float, metavar="X", help="start the ledger, or change its limit")
+    add("--delta", type=float, metavar="D", help="the limit's δ (default: its own, or else 1e-5)")
     add("--json", action="store_true", help="print JSON")
 
     add = command("audit", "Train with canaries, to measure a lower bound on ε.", config=True)

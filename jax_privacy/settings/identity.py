@@ -7,8 +7,9 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jax_privacy.settings.base import LAYOUT_AND_LOGGING, SOLVED_FIELDS, base_config
+from jax_privacy.settings.base import base_config
 from jax_privacy.settings.flat import nest, storable
+from jax_privacy.settings.schema import MAY_CHANGE, SOLVED_FIELDS
 
 
 def of(config: ConfigDict) -> dict[str, Any]:
@@ -16,7 +17,7 @@ def of(config: ConfigDict) -> dict[str, Any]:
 
     They include privacy.seed, so they are private.
     """
-    ignored = {*LAYOUT_AND_LOGGING}
+    ignored = {*MAY_CHANGE}
     if config.privacy.mode == "private":
         ignored.add(SOLVED_FIELDS[config.privacy.solve_for])
     return {name: None if name in ignored else x for name, x in storable(config).items()}

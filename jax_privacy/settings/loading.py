@@ -13,12 +13,12 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jax_privacy.errors import UserError
 from jax_privacy.settings import other_names
-from jax_privacy.settings.base import SOLVED_FIELDS, base_config
 from jax_privacy.settings.flat import flatten
 from jax_privacy.settings.published import Published
+from jax_privacy.settings.schema import SETTINGS, SOLVED_FIELDS
 from jax_privacy.settings.suggestions import suggestion
-from jax_privacy.errors import UserError
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _FILE_BEING_RUN: contextvars.ContextVar[Path | None] = contextvars.ContextVar("file", default=None)
@@ -82,7 +82,7 @@ def _failure(path: Path, error: Exception) -> str:
     if unknown := re.search(r"There is no setting (\w+)\.", str(error)):
         section = re.search(rf"\.(\w+\.){unknown[1]}\b", frames[-1].line or "") if frames else None
         name = (section[1] if section else "") + unknown[1]
-        return f"{place}: There is no setting {name}.{suggestion(name, flatten(base_config()))}"
+        return f"{place}: There is no setting {name}.{suggestion(name, SETTINGS)}"
     return f"{place}: {type(error).__name__}: {' '.join(str(error).split())}"
 
 
@@ -94,7 +94,7 @@ def load_config(name_or_path: str | PathLike[str]) -> ConfigDict:
 def load_with_published(name_or_path: str | PathLike[str]) -> tuple[ConfigDict, Published | None]:
     """Also the file's PUBLISHED figure, which a config that builds on it does not inherit."""
     config, names = call_file(name_or_path, "configs", "get_config")
-    if not isinstance(config, ConfigDict) or flatten(base_config()).keys() - flatten(config).keys():
+    if not isinstance(config, ConfigDict) or SETTINGS.keys() - flatten(config).keys():
         raise UserError(
             f"get_config() in {name_or_path} must return the config that it builds, starting "
             "from jax_privacy.base_config()."

@@ -8,14 +8,14 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jax_privacy.settings.base import LAYOUT_AND_LOGGING
-from jax_privacy.settings.flat import storable
 from jax_privacy.errors import UserError
+from jax_privacy.settings.flat import storable
+from jax_privacy.settings.schema import MAY_CHANGE
 
 # Where the data is, and how its files are laid out. Its content is checked by itself.
 _PLACES = ("data.path", "data.image_folder", "privacy.ledger")
 _SAME_EXPERIMENT = (
-    *LAYOUT_AND_LOGGING,
+    *MAY_CHANGE,
     *_PLACES,
     *("data.path_column", "data.label_column", "data.split_column", "data.encoding"),
     *("data.public", "privacy.round_noise", "seed", "privacy.seed", "training.precision"),

@@ -3,38 +3,38 @@
 import optax
 import pytest
 
-from jax_privacy.settings import validation
+from jax_privacy.core import clipping
 from jax_privacy.data.images import picture
 from jax_privacy.data.sources.registry import READERS
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.registry import NETWORKS
-from jax_privacy.core import clipping
+from jax_privacy.settings import schema
 from jax_privacy.training import optimizer
 
 
 def test_sources():
-    assert set(validation.DATA_NAMES) == set(READERS)
+    assert set(schema.DATA_NAMES) == set(READERS)
 
 
 def test_networks():
     from_scratch = {name for name, kind in NETWORKS.items() if not kind.hub_models}
-    assert set(validation.MODEL_NAMES) == from_scratch
+    assert set(schema.MODEL_NAMES) == from_scratch
 
 
 def test_clipping_rules():
-    assert set(validation.CLIPPING_RULES) == set(clipping.RULES)
+    assert set(schema.CLIPPING_RULES) == set(clipping.RULES)
 
 
 def test_fits():
-    assert validation.FITS == picture.FITS
+    assert schema.FITS == picture.FITS
 
 
 def test_convolution_paths():
-    assert set(validation.CONV_PATHS) == {"auto", *BACKENDS}
+    assert set(schema.CONV_PATHS) == {"auto", *BACKENDS}
 
 
-@pytest.mark.parametrize("name", validation.OPTIMIZERS)
+@pytest.mark.parametrize("name", schema.OPTIMIZERS)
 def test_optimisers_and_schedules(name):
-    for schedule in validation.SCHEDULES:
+    for schedule in schema.SCHEDULES:
         found = optimizer.optimizer(name, optimizer.schedule(schedule, 1.0, 9, 2), 0, False, 0)
         assert isinstance(found, optax.GradientTransformation)
