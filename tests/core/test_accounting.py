@@ -7,13 +7,14 @@ import pytest
 import scipy.optimize
 import scipy.stats
 from dp_accounting.pld import common
+from dp_accounting.pld import privacy_loss_distribution as pld
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from jax_privacy.errors import UserError
-from jax_privacy.core import accounting
+from jax_privacy.core import one_step
 from jax_privacy.core.accounting import Event, Guarantee, account, round_up
 from jax_privacy.core.plan import Plan
+from jax_privacy.errors import UserError
 from jax_privacy.stages.solve import solve
 
 PLAN = Plan(50_000, 4096, 875, 10.0, 1.0, 1e-5)
@@ -105,9 +106,14 @@ def test_a_billion_steps_at_a_large_delta_fit_in_memory(rate, sigma, delta, monk
 
 @pytest.mark.parametrize("rate", [1.0, 0.01])
 def test_many_steps_compose_as_dp_accounting_does(rate):
-    step = accounting._pld_of_one_step(rate, 100.0, 2.0**-12)
-    ours, theirs = accounting._repeated(step, 20_000), step.self_compose(20_000)
-    assert ours.get_epsilon_for_delta(1e-5) == theirs.get_epsilon_for_delta(1e-5)
+    step = pld.from_gaussian_mechanism(
+        100.0, value_discretization_interval=2.0**-12, sampling_prob=rate
+    )
+    ours, theirs = (
+        one_step.losses(rate, 100.0, 2.0**-12).self_compose(20_000),
+        step.self_compose(20_000),
+    )
+    assert ours.get_epsilon_for_delta(1e-5) == pytest.approx(theirs.get_epsilon_for_delta(1e-5))
 
 
 def test_where_the_grid_rounds_too_much_another_figure_is_given():

@@ -1,0 +1,93 @@
+"""One Poisson-sampled Gaussian step: dp-accounting's own figures, worked out on whole arrays.
+
+That library loops over each point in Python, which takes most of the time of a plan.
+"""
+
+import functools
+import math
+
+import numpy as np
+from dp_accounting.pld import pld_pmf, privacy_loss_mechanism
+from dp_accounting.pld import privacy_loss_distribution as pld
+from dp_accounting.rdp import rdp_privacy_accountant as rdp
+from scipy import special
+
+ORDERS = np.array(rdp.DEFAULT_RDP_ORDERS)
+_IS_WHOLE = ORDERS % 1 == 0
+_MOST_TERMS = 1000
+
+
+def gaussian_deltas(mu: float, epsilons: np.ndarray) -> np.ndarray:
+    above, below = (special.log_ndtr(side * mu / 2 - epsilons / mu) for side in (1, -1))
+    return np.asarray(np.exp(above) - np.exp(epsilons + below))
+
+
+@functools.lru_cache(maxsize=32)
+def losses(rate: float, sigma: float, spacing: float) -> pld.PrivacyLossDistribution:
+    """By connecting the dots (Doroshenko et al. 2022), which never understates δ."""
+
+    def one_way(kind: privacy_loss_mechanism.AdjacencyType, sign: int) -> pld_pmf.PLDPmf:
+        ends = privacy_loss_mechanism.GaussianPrivacyLoss(
+            sigma, sampling_prob=rate, adjacency_type=kind
+        ).connect_dots_bounds()
+        low, high = (
+            math.floor(ends.epsilon_lower / spacing),
+            math.ceil(ends.epsilon_upper / spacing),
+        )
+        deltas = _deltas(rate, sigma, np.arange(low, high + 1) * spacing, sign)
+        pmf = pld_pmf.create_pmf_pessimistic_connect_dots_fixed_gap(spacing, low, high, deltas)
+        return pmf.to_dense_pmf()
+
+    kinds = privacy_loss_mechanism.AdjacencyType
+    added = one_way(kinds.ADD, -1) if rate < 1 else None
+    return pld.PrivacyLossDistribution(one_way(kinds.REMOVE, 1), added)
+
+
+def _deltas(rate: float, sigma: float, epsilons: np.ndarray, sign: int) -> np.ndarray:
+    """For removing a record, with a `sign` of 1; or for adding one, with -1."""
+    if rate == 1:
+        return gaussian_deltas(1 / sigma, epsilons).clip(0, 1)
+    with np.errstate(all="ignore"):
+        # The loss of the Gaussian mechanism at which the sampled one has each ε, if there is one.
+        x = sign * epsilons
+        inner = np.where(x < 500, np.log1p(np.expm1(x) / rate), x - math.log(rate))
+        weight = rate if sign > 0 else -np.expm1(epsilons + math.log1p(-rate))
+        found = weight * gaussian_deltas(1 / sigma, sign * inner)
+        return np.where(np.isfinite(inner), found, -np.expm1(epsilons)).clip(0, 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def divergences(rate: float, sigma: float) -> np.ndarray:
+    """At each of `ORDERS` (Mironov, Talwar and Zhang 2019). Infinite where a series is too slow."""
+    found = ORDERS / (2 * sigma**2)
+    if rate < 1:
+        found[_IS_WHOLE] = _of_whole_orders(rate, sigma)
+        found[~_IS_WHOLE] = _of_other_orders(rate, sigma)
+        found /= ORDERS - 1
+    # Rounding can make a tiny divergence zero or negative, which would read as ε = 0.
+    return np.maximum(found, 1e-15)
+
+
+def _terms(rate: float, sigma: float, orders: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """The logs of the sizes of the binomial expansion's terms."""
+    rest = orders - drawn
+    ways = special.gammaln(orders + 1) - special.gammaln(drawn + 1) - special.gammaln(rest + 1)
+    chances = drawn * math.log(rate) + rest * math.log1p(-rate)
+    return np.asarray(ways + chances + (drawn * drawn - drawn) / (2 * sigma**2))
+
+
+def _of_whole_orders(rate: float, sigma: float) -> list[float]:
+    terms = (_terms(rate, sigma, order, np.arange(order + 1)) for order in ORDERS[_IS_WHOLE])
+    return [np.logaddexp.reduce(each) for each in terms]
+
+
+def _of_other_orders(rate: float, sigma: float) -> np.ndarray:
+    orders, drawn = ORDERS[~_IS_WHOLE, None], np.arange(_MOST_TERMS)
+    middle = sigma**2 * math.log(1 / rate - 1) + 0.5
+    below = _terms(rate, sigma, orders, drawn) + special.log_ndtr((middle - drawn) / sigma)
+    rest = orders - drawn
+    above = _terms(rate, sigma, orders, rest) + special.log_ndtr((rest - middle) / sigma)
+    sums = np.logaddexp.accumulate(np.logaddexp(below, above), axis=1)[:, 1:]
+    is_falling = (np.diff(below) < 0) & (np.diff(above) < 0)
+    is_done = is_falling & (np.maximum(below, above)[:, 1:] < sums - 30)
+    return np.where(is_done.any(axis=1), sums[np.arange(len(sums)), is_done.argmax(axis=1)], np.inf)
