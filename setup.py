@@ -32,6 +32,7 @@ setup(
     },
     entry_points={"console_scripts": ["jax-privacy = jax_privacy.cli:main"]},
     install_requires=[
+        "absl-py>=2.1",
         "charset-normalizer>=3.4,<4",
         "dm-haiku>=0.0.17,<0.1",
         "dp-accounting>=0.6,<0.7",
@@ -53,7 +54,6 @@ setup(
         "pydicom>=3.0.2,<4",  # 3.0.0 downloads files when it is imported.
         "randomgen>=2.1,<3",
         "safetensors>=0.5",
-        "scikit-learn>=1.5,<2",
         "scipy>=1.14",
         "submitit>=1.5,<2",
         "tensorboardX>=2.6.4,<3",
@@ -82,6 +82,7 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
+            "scikit-learn",
             "setuptools",
             "xlwt",
         ],

@@ -6,11 +6,16 @@ from typing import TYPE_CHECKING, Any
 from jax_privacy.errors import RunError, UserError
 
 if TYPE_CHECKING:
-    from jax_privacy.settings import base_config, load_config
-    from jax_privacy.models.adapters import from_equinox, from_flax_linen, from_flax_nnx, wide_resnet
-    from jax_privacy.release.classifier import load_model
-    from jax_privacy.stages.planning import plan
     from jax_privacy.jobs.train import train
+    from jax_privacy.models.adapters import (
+        from_equinox,
+        from_flax_linen,
+        from_flax_nnx,
+        wide_resnet,
+    )
+    from jax_privacy.release.classifier import load_model
+    from jax_privacy.settings import base_config, load_config
+    from jax_privacy.stages.planning import plan
 
 __version__ = "0.3.0.dev0"
 __all__ = [

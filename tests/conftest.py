@@ -26,6 +26,7 @@ os.environ["JAX_PRIVACY_MIRROR"] = "http://127.0.0.1:1"
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="jax_privacy_tests")
     os.environ["JAX_PRIVACY_CACHE"] = _cache.name
+    os.environ["XDG_DATA_HOME"] = os.path.join(_cache.name, "data")
     os.environ["TFDS_DATA_DIR"] = os.path.join(_cache.name, "tensorflow_datasets")
 
 import hypothesis
@@ -98,6 +99,12 @@ def forget_compiled_programs():
 
 
 @pytest.fixture(autouse=True)
+def own_automatic_ledgers(tmp_path_factory, monkeypatch):
+    home = tempfile.mkdtemp(dir=tmp_path_factory.getbasetemp(), prefix="home")
+    monkeypatch.setenv("XDG_DATA_HOME", home)
+
+
+@pytest.fixture(autouse=True)
 def quick_garbage_collection():
     """A run collects garbage several times, and would walk through all earlier tests' objects."""
     if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > _MOST_MEMORY_MAPS:
@@ -114,12 +121,12 @@ def forget():
 @pytest.fixture
 def sweep(here, command, monkeypatch):
     """Runs a sweep of own.py's cells, with its jobs in this process, which is much quicker."""
-    from jax_privacy.jobs.sweep import execution, job
+    from jax_privacy.jobs.sweep import execution, worker
 
     def run_here(jobs, *_):
         for each in jobs:
             with each.log.open("a") as log, contextlib.redirect_stderr(log):
-                job._train(each)
+                worker.train(each)
 
     def run(cells, *words):
         stated = {"config": "own.py", "cells": cells}

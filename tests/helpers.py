@@ -15,8 +15,11 @@ import safetensors.numpy
 from PIL import Image
 
 import jax_privacy
-from jax_privacy.settings import override
 from jax_privacy.core.trainer import Trainer
+from jax_privacy.settings import override
+from jax_privacy.stages.data import Asked
+from jax_privacy.stages.network import Network
+from jax_privacy.stages.planned import Planned
 
 ROOT = Path(__file__).parent.parent
 TINY = {
@@ -49,6 +52,27 @@ def tiny_config(changes=None):
 def tiny_flags(changes=None):
     settings = {**TINY, **(changes or {})}
     return ["--config=quickstart", *(f"--config.{name}={x}" for name, x in settings.items())]
+
+
+def network(config):
+    return Network.of(Asked(config))
+
+
+def planned(config, features=None):
+    return Planned.of(Asked(config, features))
+
+
+def inputs(stage):
+    """The gate that the stage would train through."""
+    return stage.inputs(stage.network.data.gate.opened(stage.plan))
+
+
+def records(stage):
+    return inputs(stage)._records()
+
+
+def initial_weights(stage):
+    return stage.initial_weights(inputs(stage))
 
 
 def start(*words, devices=1, log, **options):

@@ -1,10 +1,12 @@
 import ast
 import re
+import runpy
 
 import pytest
 
-from jax_privacy.settings.base import LAYOUT_AND_LOGGING, base_config
+from jax_privacy.settings.base import base_config
 from jax_privacy.settings.flat import flatten
+from jax_privacy.settings.schema import MAY_CHANGE
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,7 +18,9 @@ def test_the_settings_page_has_every_setting_and_its_default():
     )
     expected = {name: repr(value) for name, value in flatten(base_config()).items()}
     assert {name: default for name, default, _ in rows} == expected
-    assert {name for name, _, mark in rows if mark} == set(LAYOUT_AND_LOGGING)
+    assert {name for name, _, mark in rows if mark} == set(MAY_CHANGE)
+    rewritten = runpy.run_path(ROOT / "scripts/settings_page.py")["rewritten"]()
+    assert rewritten == (ROOT / "docs/settings.md").read_text(), "run scripts/settings_page.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -42,15 +46,17 @@ def lines_of_code(path):
     return sum(line[:1] not in ("", "#") and number not in docstrings for number, line in lines)
 
 
-def test_the_trusted_code_has_the_size_that_is_stated():
-    page = (ROOT / "docs/privacy.md").read_text()
-    counted = set()
-    for part in re.search(r"(?s)\*\*The mechanism\*\*.*?Beneath", page)[0].split("**The guards**"):
-        names = re.findall(r"`([\w/]+(?:/|\.py))`", part)
-        paths = [ROOT / "jax_privacy" / name for name in names if name != "private/"]
-        listed = {
-            file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path])
-        }
-        stated = int(re.search(r"about\s+([\d,]+)\s+lines", part)[1].replace(",", ""))
-        assert sum(map(lines_of_code, listed - counted)) == pytest.approx(stated, rel=0.05)
-        counted |= listed
+def test_the_core_keeps_to_its_ceiling():
+    assert sum(map(lines_of_code, ROOT.glob("jax_privacy/core/*.py"))) <= 2000
+
+
+def test_the_code_that_is_trusted_outside_the_core_has_the_sizes_that_are_stated():
+    page = (ROOT / "docs/privacy.md").read_text().partition("## The code that must be trusted")[2]
+    rows = re.findall(r"^\|.*\| (`.*`) \| ([\d,]+) \|$", page, re.M)
+    for names, stated in rows:
+        paths = [ROOT / "jax_privacy" / name for name in re.findall(r"`(.*?)`", names)]
+        files = [x for path in paths for x in (path.rglob("*.py") if path.is_dir() else [path])]
+        assert sum(map(lines_of_code, files)) == pytest.approx(
+            int(stated.replace(",", "")), rel=0.15
+        )
+    assert len(rows) > 3

@@ -7,19 +7,21 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from jax_privacy.core.gate import Gate
+from jax_privacy.core.plan import Plan
+from jax_privacy.core.recipe import Recipe
 from jax_privacy.core.records import Records
+from jax_privacy.core.secret import Secret
+from jax_privacy.core.trainer import Trainer
+from jax_privacy.core.updater import Updater
+from jax_privacy.data.dataset import Dataset
 from jax_privacy.data.split import Split
 from jax_privacy.models import initializers
 from jax_privacy.models.model import Model
-from jax_privacy.core.plan import Plan
-from jax_privacy.core.secret import Secret
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.tasks.single_label import SingleLabel
 from jax_privacy.training.layout import Layout
 from jax_privacy.training.objective import Objective
-from jax_privacy.core.recipe import Recipe
-from jax_privacy.core.trainer import Trainer
-from jax_privacy.core.updater import Updater
 from tests.helpers import flat
 
 
@@ -52,6 +54,17 @@ def two_equal_layers(x, mode):
 def records_of(inputs, labels=None, groups=None, images_per_group=1, weights=None):
     labels = np.zeros(len(inputs), np.int32) if labels is None else labels
     return Records(Split(inputs.__getitem__, labels, groups), images_per_group, weights)
+
+
+def gate_of(split, plan=None, seed=0, slots=1, folder=None, held_out=None):
+    data = Dataset(split, split, held_out, (), (), False, None, False, False, ())
+    gate = Gate.around(data, slots, seed)
+    return gate.opened(plan, folder) if plan else gate
+
+
+def gate_for(inputs, plan=None, labels=None, groups=None, **options):
+    labels = np.zeros(len(inputs), np.int32) if labels is None else labels
+    return gate_of(Split(inputs.__getitem__, labels, groups), plan, **options)
 
 
 def recipe_for(plan, objective, records, optimizer=None, ema_decay=0.0, trainable=None):

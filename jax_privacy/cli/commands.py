@@ -14,10 +14,10 @@ from ml_collections import ConfigDict
 
 import jax_privacy
 from jax_privacy import console, files
+from jax_privacy.errors import UserError, listing
 from jax_privacy.settings import base_config, load_config, override, published, validate
 from jax_privacy.settings.flat import storable
 from jax_privacy.settings.loading import load_with_published
-from jax_privacy.errors import UserError, listing
 
 if TYPE_CHECKING:
     from jax_privacy.jobs.sweep.definition import Experiment
@@ -33,20 +33,22 @@ def train(arguments: Namespace) -> None:
     validate(config)
 
     from jax_privacy.cli import summary
-    from jax_privacy.jobs import train as running
-    from jax_privacy.stages.setup import Setup
+    from jax_privacy.jobs import lifecycle
+    from jax_privacy.jobs.folder.run_folder import RunFolder
+    from jax_privacy.jobs.train import Run, default_folder
     from jax_privacy.runtime import devices, hosts
+    from jax_privacy.stages.data import Asked
 
     devices.start_for_training(config.training.memory_limit_gb)
     hosts.connect(arguments.coordinator, arguments.num_processes, arguments.process_id)
-    setup, workdir = Setup(config), Path(arguments.workdir or "")
-    if not arguments.workdir:
-        workdir, setup = running.default_folder(setup, Path(arguments.config).stem)
-    result, setup = running.train_alone(setup, workdir)
+    asked = Asked(config)
+    workdir = Path(arguments.workdir or default_folder(asked, Path(arguments.config).stem))
+    run = Run(asked, RunFolder(workdir.expanduser()))
+    result = lifecycle.complete(run)
     if hosts.is_leader():
-        changed = published.overrides(before, config)
-        beside = summary.beside(paper, result, changed, setup.data) if paper else []
-        print(summary.of(result, setup.group_name or "image", workdir, beside))
+        data, changed = run.network.data, published.overrides(before, config)
+        beside = summary.beside(paper, result, changed, data.gate.for_the_owner()) if paper else []
+        print(summary.of(result, data.group_name or "image", workdir, beside))
 
 
 def plan(arguments: Namespace) -> None:
@@ -61,7 +63,7 @@ def plan(arguments: Namespace) -> None:
 
     from jax_privacy.stages import planning
 
-    solved, config, unit = planning.outline(config)
+    solved, config, unit, is_public = planning.outline(config)
     figures: dict[str, Any] = {}
     rows: dict[str, str] = {}
     if arguments.memory or arguments.card is not None:
@@ -71,17 +73,18 @@ def plan(arguments: Namespace) -> None:
     if arguments.json:
         print(files.to_json({**solved.as_json(), **figures}, _PLAN_VERSION).rstrip())
     else:
+        from jax_privacy.jobs.spending import Spending
         from jax_privacy.stages import bands
+        from jax_privacy.stages.lineage import Lineage
 
         rows = {
             "with pld": planning.saving_with_pld(solved, config),
             "bands": "" if config.privacy.tan_batch_size else bands.advice(solved),
             **rows,
         }
-        if config.privacy.ledger:
-            from jax_privacy.jobs import spending
-
-            rows["ledger"] = spending.outlook(config, solved, unit.name)
+        # Only the data could tell whether copies are merged, and the total does not depend on it.
+        spending = Spending(Lineage(config, unit.name), solved, is_public, merges_copies=False)
+        rows["ledger"] = spending.outlook()
         lines = [f"{name:<14}{value}" for name, value in rows.items() if value]
         print(planning.describe(solved, config, unit), *lines, sep="\n")
 
@@ -144,13 +147,13 @@ def _search(
     result = running.run(request, folder, slurm)
     print((folder.expanduser() / "table.md").read_text(encoding="utf-8"))
     print("On the test split:")
-    print(summary.of(result, request.setup().group_name or "image", folder))
+    print(summary.of(result, request.data().group_name or "image", folder))
     return 0
 
 
 def table(arguments: Namespace) -> None:
-    from jax_privacy.jobs.sweep import tables
     from jax_privacy.jobs.search.running import is_search
+    from jax_privacy.jobs.sweep import tables
 
     folder = Path(arguments.folder).expanduser()
     if not is_search(folder):
@@ -166,14 +169,18 @@ def table(arguments: Namespace) -> None:
 def budget(arguments: Namespace) -> None:
     from jax_privacy.cli import budget_report
 
+    if arguments.total_epsilon is not None:
+        budget_report.set_limit(arguments.ledger, arguments.total_epsilon, arguments.delta)
+    elif arguments.delta is not None:
+        raise UserError("--delta is that of the limit, so give --total_epsilon too.")
     print(budget_report.of(arguments.ledger, arguments.json))
 
 
 def audit(arguments: Namespace) -> int:
     config = _config(arguments)
 
-    from jax_privacy.jobs.audit import audit
     from jax_privacy.core.accounting import Guarantee
+    from jax_privacy.jobs.audit import audit
 
     workdir = Path(arguments.workdir).expanduser() if arguments.workdir else None
     stem = f"audit-{Path(arguments.config).stem}-{arguments.canaries}"
@@ -225,8 +232,8 @@ def export(arguments: Namespace) -> None:
 
 
 def verify(arguments: Namespace) -> int:
+    from jax_privacy.core import claims
     from jax_privacy.core.accounting import Guarantee
-    from jax_privacy.core import claims as statement
     from jax_privacy.release import verification
     from jax_privacy.release.contents import Release
 
@@ -246,7 +253,7 @@ def verify(arguments: Namespace) -> int:
     for name, total in (("sweep", facts["sweep"]), ("ledger", facts["ledger"])):
         if total:
             print(f"The {total['runs']:,} run(s) of its {name} spend {Guarantee.from_json(total)}.")
-    if quoted := statement.total_if_larger(facts):
+    if quoted := claims.total_if_larger(facts):
         print(f"The figure to quote is {quoted}.")
     if unchecked := verification.unchecked(release):
         print(f"It has an earlier format, so these could not be checked:{listing(unchecked)}")

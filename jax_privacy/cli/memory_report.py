@@ -7,10 +7,10 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jax_privacy import files
-from jax_privacy.errors import UserError
 from jax_privacy.core.plan import Plan
-from jax_privacy.stages import estimates
+from jax_privacy.errors import UserError
 from jax_privacy.runtime import cards, traffic
+from jax_privacy.stages import estimates
 from jax_privacy.tuning import memory
 
 Report = tuple[dict[str, Any], dict[str, str]]

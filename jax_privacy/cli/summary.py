@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from jax_privacy.settings import published
-from jax_privacy.settings.published import Published
+from jax_privacy.core import claims
+from jax_privacy.core.accounting import Guarantee
 from jax_privacy.data.dataset import Dataset
 from jax_privacy.errors import UserError
-from jax_privacy.core.accounting import Guarantee
-from jax_privacy.core import claims as statement
+from jax_privacy.release import plain_words
 from jax_privacy.release.contents import Release
+from jax_privacy.settings import published
+from jax_privacy.settings.published import Published
 from jax_privacy.stored.runs import Result
 from jax_privacy.tasks import quality
 
@@ -56,10 +57,15 @@ def beside(paper: Published, result: Result, changed: dict[str, str], data: Data
 
 def _total(workdir: Path, scope: str) -> list[Row]:
     try:
-        total = statement.total_if_larger(Release.open(workdir).statement())
+        stated = Release.open(workdir).statement()
     except (UserError, LookupError):  # Deleted or damaged, which is for `verify` to tell.
         return []
-    return [("to quote", f"{total}{scope}, with the other runs on this data")] if total else []
+    rows = [("not counted", each) for each in plain_words.exceptions(stated)]
+    if total := claims.total_if_larger(stated):
+        runs, date = stated["total"]["runs"], stated["particulars"]["date"]
+        counted = f"for the {runs:,} runs that privacy.md lists" + f", as of {date}" * bool(date)
+        rows.insert(0, ("to quote", f"{total}{scope}, {counted}"))
+    return rows
 
 
 def _quality(result: Result) -> list[Row]:

@@ -1,1 +1,1 @@
-"""The mechanism and its accounting: the plan, the secret, sampling, clipping and noise."""
+"""What the guarantee rests on: the gate, the plan, the six steps, the account and the claims."""

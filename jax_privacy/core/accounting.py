@@ -4,14 +4,12 @@ Neighbouring data sets differ by adding or removing one record.
 """
 
 import collections
-import contextlib
 import dataclasses
 import decimal
 import functools
-import logging
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypedDict
 
 import dp_accounting
@@ -19,6 +17,8 @@ import numpy as np
 from dp_accounting.pld import privacy_loss_distribution as pld
 from dp_accounting.rdp import rdp_privacy_accountant as rdp
 
+from jax_privacy.core import one_step
+from jax_privacy.core.one_step import ORDERS
 from jax_privacy.errors import UserError
 
 ACCOUNTANTS = ("pld", "rdp")
@@ -142,10 +142,11 @@ def check_accounting(delta: float, accountant: str) -> None:
 def account(events: Sequence[Spend], delta: float, accountant: str) -> Guarantee:
     """Composes the events. Where PLD cannot give a sound and tighter figure, RDP's stands."""
     check_accounting(delta, accountant)
-    return _account(tuple(events), delta, accountant)
+    # Pooled, so that the same events give the same figure however they are listed.
+    return _account(tuple(pooled(events)), delta, accountant)
 
 
-# A run's plan, its statement and its report ask the same questions, and each takes about a second.
+# A run's plan, its statement and its report ask the same questions.
 @functools.lru_cache(maxsize=1024, typed=True)
 def _account(events: tuple[Spend, ...], delta: float, accountant: str) -> Guarantee:
     sums, selections = _by_kind(events)
@@ -153,24 +154,18 @@ def _account(events: tuple[Spend, ...], delta: float, accountant: str) -> Guaran
         return Guarantee(0.0, delta, accountant)
     if any(event.noise_multiplier == 0 for event in sums):
         return Guarantee(math.inf, delta, accountant)
-    by_rdp = float(rdp.compute_epsilon(rdp.DEFAULT_RDP_ORDERS, _rdp(events), delta)[0])
+    by_rdp = float(rdp.compute_epsilon(ORDERS, divergences(events), delta)[0])
     has_pld = accountant == "pld" and not selections
     if has_pld and (by_pld := _pld_epsilon(sums, delta, by_rdp)) <= by_rdp:
         return Guarantee(by_pld, delta, "pld")
     return Guarantee(by_rdp, delta, "rdp")
 
 
-def pooled(events: Iterable[Spend], name: str) -> list[Spend]:
+def pooled(events: Iterable[Spend], name: str = "the runs") -> list[Spend]:
     """The same composition, with one event for each sampling rate and σ."""
     sums, selections = _by_kind(events)
     counts = sorted(_steps(sums).items())
     return [*(Event(name, *kind, count) for kind, count in counts), *selections]
-
-
-def remainder(whole: Iterable[Spend], part: Iterable[Spend], name: str) -> list[Event]:
-    """What must be composed with `part` to give `whole`. A selection is never split."""
-    left = _steps(_by_kind(whole)[0]) - _steps(_by_kind(part)[0])
-    return [Event(name, *kind, count) for kind, count in left.items()]
 
 
 def _steps(events: Iterable[Event]) -> collections.Counter[tuple[float, float]]:
@@ -240,25 +235,17 @@ def _finest_spacing_that_fits(event: Event) -> float:
     With many steps and a large δ, that is far wider than ε, and could fill the memory.
     """
     # The divergence of order 2 stands in for the variance, which it equals without sampling.
-    variance = float(_rdp([event])[list(rdp.DEFAULT_RDP_ORDERS).index(2)])
+    variance = float(divergences([event])[ORDERS == 2][0])
     return variance / _largest_loss_of_one_step(event) / _MOST_COMPOSED_POINTS
 
 
 @functools.lru_cache(maxsize=2)
 def _composed(events: tuple[Event, ...], spacing: float) -> pld.PrivacyLossDistribution:
     composed = [
-        _repeated(_pld_of_one_step(each.sampling_rate, each.noise_multiplier, spacing), each.steps)
+        one_step.losses(each.sampling_rate, each.noise_multiplier, spacing).self_compose(each.steps)
         for each in events
     ]
     return functools.reduce(lambda first, second: first.compose(second), composed)
-
-
-def _repeated(step: pld.PrivacyLossDistribution, count: int) -> pld.PrivacyLossDistribution:
-    if count > 10_000:
-        # dp-accounting would make it dense too, but first works out size**count, for up to hours.
-        added = None if step._symmetric else step._pmf_add.to_dense_pmf()
-        step = pld.PrivacyLossDistribution(step._pmf_remove.to_dense_pmf(), added)
-    return step.self_compose(count)
 
 
 def _largest_loss_of_one_step(event: Event) -> float:
@@ -269,59 +256,27 @@ def _largest_loss_of_one_step(event: Event) -> float:
     return math.log1p(event.sampling_rate * math.expm1(ten_deviations_out))
 
 
-@functools.lru_cache(maxsize=32)
-def _pld_of_one_step(rate: float, sigma: float, spacing: float) -> pld.PrivacyLossDistribution:
-    return pld.from_gaussian_mechanism(
-        sigma, sampling_prob=rate, value_discretization_interval=spacing, pessimistic_estimate=True
-    )
-
-
 def rdp_deltas(events: Sequence[Spend], epsilons: np.ndarray) -> np.ndarray:
     """The δ that goes with each ε, by the RDP accountant."""
-    return _deltas(_rdp(events), epsilons)
+    return _deltas(divergences(events), epsilons)
 
 
-def _deltas(divergences: np.ndarray, epsilons: np.ndarray) -> np.ndarray:
-    orders = rdp.DEFAULT_RDP_ORDERS
-    return np.array([rdp.compute_delta(orders, divergences, each)[0] for each in epsilons])
+def _deltas(by_order: np.ndarray, epsilons: np.ndarray) -> np.ndarray:
+    return np.array([rdp.compute_delta(ORDERS, by_order, each)[0] for each in epsilons])
 
 
-def _rdp(events: Sequence[Spend]) -> np.ndarray:
+def divergences(events: Sequence[Spend]) -> np.ndarray:
+    """The Rényi divergence at each of `ORDERS`."""
     sums, selections = _by_kind(events)
-    parts = [x.steps * _rdp_of_one_step(x.sampling_rate, x.noise_multiplier) for x in sums]
-    return sum([*parts, *map(_rdp_of_selection, selections)], np.zeros(len(rdp.DEFAULT_RDP_ORDERS)))
+    parts = [x.steps * one_step.divergences(x.sampling_rate, x.noise_multiplier) for x in sums]
+    return sum([*parts, *map(_rdp_of_selection, selections)], np.zeros(len(ORDERS)))
 
 
 @functools.lru_cache(maxsize=32)
 def _rdp_of_selection(selection: Selection) -> np.ndarray:
     """Their Theorem 6. dp-accounting has it too, but only for candidates that are all alike."""
     # A mixture of runs diverges no more than the worst of them.
-    one = np.max([_rdp(run) for run in selection.candidates], axis=0)
-    above_one, mean = np.array(rdp.DEFAULT_RDP_ORDERS) - 1, selection.mean_runs
+    one = np.max([divergences(run) for run in selection.candidates], axis=0)
+    above_one, mean = ORDERS - 1, selection.mean_runs
     deltas = _deltas(one, np.log1p(1 / above_one))
     return np.asarray(one + mean * deltas + math.log(mean) / above_one)
-
-
-@functools.lru_cache(maxsize=256)
-def _rdp_of_one_step(rate: float, sigma: float) -> np.ndarray:
-    accountant = rdp.RdpAccountant(rdp.DEFAULT_RDP_ORDERS)
-    with _without_convergence_warnings():
-        accountant.compose(
-            dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(sigma))
-        )
-    # Rounding can make a tiny divergence zero or negative, which would read as ε = 0.
-    return np.maximum(accountant.rdp, 1e-15)
-
-
-@contextlib.contextmanager
-def _without_convergence_warnings() -> Iterator[None]:
-    """An order whose series does not converge is left out, which is safe, but is logged."""
-
-    def is_news(record: logging.LogRecord) -> bool:
-        return "failed to converge" not in str(record.msg)
-
-    logging.getLogger("absl").addFilter(is_news)
-    try:
-        yield
-    finally:
-        logging.getLogger("absl").removeFilter(is_news)

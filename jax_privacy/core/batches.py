@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import jax
 
-from jax_privacy.core.records import Batch, Records
+from jax_privacy.core.records import Records
 from jax_privacy.core.secret import Secret
 from jax_privacy.core.updater import Updater, draw
+from jax_privacy.data.batch import Batch
 
 
 def read_from(

@@ -1,18 +1,22 @@
-"""The facts of a privacy statement, as privacy.json holds them."""
+"""The claims of a privacy statement, as privacy.json holds them, and how each is worked out."""
 
 import dataclasses
 import math
-from typing import Any, NotRequired, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
+from jax_privacy import files
 from jax_privacy.core import accounting, tradeoff
-from jax_privacy.core.accounting import Guarantee, GuaranteeJson, Spend
+from jax_privacy.core.account import Account, Entry, Total
+from jax_privacy.core.accounting import Guarantee, GuaranteeJson
+from jax_privacy.core.limit import Limit
 from jax_privacy.core.plan import Plan, PlanJson
 
 FALSE_POSITIVE_RATES = (0.001, 0.01, 0.1)
 _NO_NOISE = "It was trained without noise, so it has no privacy guarantee."
-_SEEDED = "privacy.seed was set: the guarantee fails against anyone who knows it."
+_NOTES = ("owner", "dataset", "purpose", "person", "date")
+SEEDED = "privacy.seed was set: the guarantee fails against anyone who knows it."
 _ANY_TUNING = (
     "Tuning: other runs on the same data spend budget of their own, and choosing among them leaks."
 )
@@ -31,13 +35,50 @@ _NEVER_COVERED = (
 )
 
 
-class TotalJson(GuaranteeJson):
-    """What a run spends together with the others of its sweep or its ledger."""
+@dataclasses.dataclass(frozen=True)
+class Receipt:
+    """What the gate has really drawn for a model. A statement is made from nothing else."""
 
+    plan: Plan
+    is_seeded: bool
+
+
+class TotalJson(GuaranteeJson):
     runs: int
-    other_mechanisms: list[dict[str, Any]]
-    counts_records: bool
-    has_other_guarantees: bool
+
+
+class Listing(TypedDict):
+    """Which runs a sweep or a ledger had, on that date."""
+
+    run_ids: list[str]
+    date: str
+    # Its other runs, which are not releasable or mean something else by a record.
+    left_out: int
+    is_automatic: bool
+    # The fields of a `Limit`.
+    limit: dict[str, Any] | None
+
+
+class ListedTotal(Listing, TotalJson):
+    """The same, with what they spend together."""
+
+
+class Counted(NamedTuple):
+    """A `Listing` with its entries."""
+
+    listing: Listing
+    entries: tuple[Entry, ...]
+
+    @classmethod
+    def of(cls, counted: Account, left_out: int) -> "Counted":
+        listing = Listing(
+            run_ids=[each.id for each in counted.entries],
+            date=files.today(),
+            left_out=left_out,
+            is_automatic=counted.is_automatic,
+            limit=dataclasses.asdict(counted.limit) if counted.limit else None,
+        )
+        return cls(listing, counted.entries)
 
 
 class Origin(TypedDict):
@@ -45,7 +86,7 @@ class Origin(TypedDict):
     sha256: str
 
 
-class Particulars(TypedDict):
+class OwnerNotes(TypedDict):
     """What the owner says of a release, when it was stated, and how a ledger knows its run."""
 
     owner: str
@@ -64,8 +105,8 @@ class Search(TypedDict):
     candidates: int
 
 
-class Facts(PlanJson):
-    """All that follows from a run's plan and its `Circumstances`."""
+class Claims(PlanJson):
+    """All that follows from a run's plan and its `RunDetails`."""
 
     # None where that accountant has no figure of its own.
     epsilon_pld: float | None
@@ -89,21 +130,24 @@ class Facts(PlanJson):
     num_examples_source: str
     classes_source: str
     has_unknown_ancestor: bool
-    sweep: TotalJson | None
-    particulars: Particulars
-    ledger: TotalJson | None
+    sweep: ListedTotal | None
+    particulars: OwnerNotes
+    ledger: ListedTotal | None
     search: Search | None
     # The rule before the bound: one of privacy.clipping's, or "custom".
     clipping: str
     mu: float | None
     mu_gap: float | None
-    # The largest of its own ε, its sweep's and its ledger's, and a test's rate at 1% under that.
+    # Its own entry, and those of its ancestors, its sweep and its ledger.
+    runs_counted: list[dict[str, Any]]
+    # What they all spend, its ε once more, and a test's rate at 1% false positives under that.
+    total: TotalJson
     total_epsilon: float | None
     total_true_positive_rate: float
 
 
-class Statement(Facts):
-    """privacy.json: the facts, and the hashes that tie them to the release's files."""
+class Statement(Claims):
+    """privacy.json: the claims, and the hashes that tie them to the release's files."""
 
     weights_sha256: str
     model_sha256: NotRequired[str]
@@ -114,48 +158,11 @@ class Statement(Facts):
 
 
 @dataclasses.dataclass(frozen=True)
-class OtherRuns:
-    """The rest of a run's sweep or ledger. `runs` counts it too; `others` are the rest's events.
-
-    They are composed whatever their data, since whether two share an image is itself private.
-    """
-
-    runs: int
-    others: tuple[Spend, ...]
-    # Some of the rest counted N, which their sampling rates give away.
-    counts_records: bool
-    # Some of the rest are seeded, are TAN trials, or mean something else by a record.
-    has_other_guarantees: bool
-
-    def with_plan(self, plan: Plan) -> list[Spend]:
-        return accounting.pooled([*self.others, *plan.events], "all the runs")
-
-    def as_json(self, plan: Plan) -> TotalJson:
-        return {
-            **accounting.account(self.with_plan(plan), plan.delta, "pld").as_json(),
-            "runs": self.runs,
-            "other_mechanisms": list(map(accounting.spend_as_json, self.others)),
-            "counts_records": self.counts_records,
-            "has_other_guarantees": self.has_other_guarantees,
-        }
-
-    @classmethod
-    def from_json(cls, record: TotalJson) -> "OtherRuns":
-        return cls(
-            int(record["runs"]),
-            tuple(map(accounting.spend_from_json, record["other_mechanisms"])),
-            bool(record["counts_records"]),
-            bool(record["has_other_guarantees"]),
-        )
-
-
-@dataclasses.dataclass(frozen=True)
-class Circumstances:
-    """What a reviewer needs to know of a run, beyond its plan."""
+class RunDetails:
+    """What a reviewer needs to know of a run, beyond what was drawn for it."""
 
     group_column: str
     images_per_group: int
-    seeded: bool
     data: str
     data_is_public: bool
     pretrained: Origin | None
@@ -168,77 +175,104 @@ class Circumstances:
     merges_copies: bool
     # An ancestor may have learned, without noise, images that could not be compared.
     has_unknown_ancestor: bool
-    sweep: OtherRuns | None
-    particulars: Particulars
-    ledger: OtherRuns | None = None
+    particulars: OwnerNotes
+    # Runs count whatever their data, since whether two share an image is itself private.
+    runs: tuple[Entry, ...]
+    sweep: Listing | None = None
+    ledger: Listing | None = None
     search: Search | None = None
     clipping: str = "flat"
 
     @classmethod
-    def stated_in(cls, stated: Facts) -> "Circumstances":
-        """Values are coerced, so one of the wrong type differs from what `facts` makes of it."""
+    def stated_in(cls, stated: Claims) -> "RunDetails":
+        """Values are coerced, so one of the wrong type differs from what `claims` makes of it."""
         start, reasons = stated["pretrained"], map(str, stated["not_releasable_because"])
+        notes: Any = {name: str(stated["particulars"].get(name)) for name in _NOTES}
+        notes["run_ids"] = list(map(str, stated["particulars"]["run_ids"]))
         return cls(
             group_column=str(stated["group_column"] or ""),
             images_per_group=max(int(stated["images_per_group"] or 1), 1),
-            seeded=stated["randomness"] != "operating system",
             data=str(stated["data"]),
             data_is_public=bool(stated["data_is_public"]),
-            pretrained=Origin(source=str(start["source"]), sha256=str(start["sha256"]))
-            if start
-            else None,
-            caveats=tuple(reason for reason in reasons if reason not in (_NO_NOISE, _SEEDED)),
+            pretrained=start and Origin(source=str(start["source"]), sha256=str(start["sha256"])),
+            caveats=tuple(reason for reason in reasons if reason not in (_NO_NOISE, SEEDED)),
             versions={name: str(version) for name, version in stated["versions"].items()},
             size_is_hidden=stated["num_examples_source"] in ("declared", "noised"),
             classes_are_declared=stated["classes_source"] == "declared",
             merges_copies=stated["copies"] == "merged",
             has_unknown_ancestor=bool(stated["has_unknown_ancestor"]),
-            sweep=OtherRuns.from_json(sweep) if (sweep := stated["sweep"]) else None,
-            ledger=OtherRuns.from_json(ledger) if (ledger := stated["ledger"]) else None,
+            particulars=notes,
+            runs=tuple(map(Entry.from_json, stated["runs_counted"])),
+            sweep=_listing(stated["sweep"]),
+            ledger=_listing(stated["ledger"]),
             search=Search(metric=str(search["metric"]), candidates=int(search["candidates"]))
             if (search := stated["search"])
             else None,
             clipping=str(stated["clipping"]),
-            particulars=_coerced(stated["particulars"]),
         )
 
+    def counting(self, name: str, counted: Counted | None) -> "RunDetails":
+        """With these runs as its "sweep" or its "ledger", in place of those that it had."""
+        if counted is None:
+            return self
+        before, own_id = Account(self.runs), self.particulars["run_ids"][0]
+        other = self.ledger if name == "sweep" else self.sweep
+        kept = before.total([own_id, *(other["run_ids"] if other else ())]).entries
+        # Each source has chosen the runs of this one's unit, which it may spell in its own way.
+        alike = (
+            dataclasses.replace(each, unit=kept[0].unit, folder="") for each in counted.entries
+        )
+        runs = Account(kept).adding(alike).entries
+        listed = getattr(self, name)
+        if (
+            {*runs} == {*self.runs}
+            and listed
+            and listed | {"date": ""} == counted.listing | {"date": ""}
+        ):
+            return self
+        changes: dict[str, Any] = {name: counted.listing}
+        return dataclasses.replace(self, runs=runs, **changes)
 
-def _coerced(given: Particulars) -> Particulars:
-    return Particulars(
-        owner=str(given["owner"]),
-        dataset=str(given["dataset"]),
-        purpose=str(given["purpose"]),
-        person=str(given["person"]),
-        date=str(given["date"]),
-        run_ids=list(map(str, given["run_ids"])),
+
+def _listing(stated: ListedTotal | None) -> Listing | None:
+    return stated and Listing(
+        run_ids=list(map(str, stated["run_ids"])),
+        date=str(stated["date"]),
+        left_out=int(stated["left_out"]),
+        is_automatic=bool(stated["is_automatic"]),
+        limit=stated["limit"] and dataclasses.asdict(Limit(**stated["limit"])),
     )
 
 
-def total(stated: Facts) -> Guarantee:
-    """The figure to quote."""
-    totals = filter(None, (stated, stated["sweep"], stated["ledger"]))
-    return max(map(Guarantee.from_json, totals), key=lambda each: each.epsilon)
+def receipt_in(stated: Claims) -> Receipt:
+    return Receipt(Plan.from_json(stated), stated["randomness"] != "operating system")
 
 
-def total_if_larger(stated: Facts) -> Guarantee | None:
+def total_if_larger(stated: Claims) -> Guarantee | None:
     """The figure to quote, where other runs on the data raise it above the run's own."""
-    quoted = total(stated)
+    quoted = Guarantee.from_json(stated["total"])
     return quoted if quoted.epsilon > Guarantee.from_json(stated).epsilon else None
 
 
-def facts(plan: Plan, circumstances: Circumstances) -> Facts:
-    reasons = list(circumstances.caveats)
+def claims(receipt: Receipt, details: RunDetails) -> Claims:
+    plan, account, reasons = receipt.plan, Account(details.runs), list(details.caveats)
     if not math.isfinite(plan.epsilon):
         reasons.insert(0, _NO_NOISE)
-    if circumstances.seeded:
-        reasons.append(_SEEDED)
-    grouped = bool(circumstances.group_column)
-    if any(each and each.counts_records for each in (circumstances.sweep, circumstances.ledger)):
-        circumstances = dataclasses.replace(circumstances, size_is_hidden=False)
+    if receipt.is_seeded:
+        reasons.append(SEEDED)
+    if any(each.counts_records for each in details.runs):
+        details = dataclasses.replace(details, size_is_hidden=False)
+    grouped, total = bool(details.group_column), account.total()
+    quoted = max(total.guarantee, plan.guarantee, key=lambda each: each.epsilon)
+    in_all = tradeoff.Profile.of(total.events, quoted.delta)
     rates = tradeoff.best_true_positive_rates(plan, np.array(FALSE_POSITIVE_RATES)).tolist()
     hidden = "noised" if plan.hides_size else "declared"
     mu, mu_gap = tradeoff.gaussian_dp(plan.events) or (None, None)
-    found: Facts = {
+
+    def with_total(listing: Listing | None) -> ListedTotal | None:
+        return {**listing, **_as_json(account.total(listing["run_ids"]))} if listing else None
+
+    return {
         **plan.as_json(),
         "epsilon_pld": _own_figure(plan, "pld"),
         "epsilon_rdp": _own_figure(plan, "rdp"),
@@ -246,51 +280,48 @@ def facts(plan: Plan, circumstances: Circumstances) -> Facts:
         "releasable": not reasons,
         "not_releasable_because": reasons,
         "unit": "group" if grouped else "image",
-        "group_column": circumstances.group_column or None,
-        "images_per_group": circumstances.images_per_group if grouped else None,
-        "copies": "merged" if circumstances.merges_copies else "kept",
-        "num_examples_source": hidden if circumstances.size_is_hidden else "counted",
-        "classes_source": "declared" if circumstances.classes_are_declared else "counted",
+        "group_column": details.group_column or None,
+        "images_per_group": details.images_per_group if grouped else None,
+        "copies": "merged" if details.merges_copies else "kept",
+        "num_examples_source": hidden if details.size_is_hidden else "counted",
+        "classes_source": "declared" if details.classes_are_declared else "counted",
         "neighbours": "add or remove one record",
         "sampling": plan.mechanism.name,
-        "randomness": "privacy.seed" if circumstances.seeded else "operating system",
-        "data": circumstances.data,
-        "data_is_public": circumstances.data_is_public,
-        "pretrained": circumstances.pretrained,
-        "has_unknown_ancestor": circumstances.has_unknown_ancestor,
-        "sweep": circumstances.sweep.as_json(plan) if circumstances.sweep else None,
-        "not_covered": _not_covered(plan, circumstances),
-        "versions": circumstances.versions,
-        "particulars": circumstances.particulars,
-        "search": circumstances.search,
-        "clipping": circumstances.clipping,
+        "randomness": "privacy.seed" if receipt.is_seeded else "operating system",
+        "data": details.data,
+        "data_is_public": details.data_is_public,
+        "pretrained": details.pretrained,
+        "has_unknown_ancestor": details.has_unknown_ancestor,
+        "not_covered": _not_covered(plan, details),
+        "versions": details.versions,
+        "particulars": details.particulars,
+        "search": details.search,
+        "clipping": details.clipping,
         "mu": mu,
         "mu_gap": mu_gap,
-        "ledger": circumstances.ledger.as_json(plan) if circumstances.ledger else None,
-        "total_epsilon": None,
-        "total_true_positive_rate": _best_rate_in_all(plan, circumstances),
+        "sweep": with_total(details.sweep),
+        "ledger": with_total(details.ledger),
+        "runs_counted": [each.as_json() for each in details.runs],
+        "total": {**quoted.as_json(), "runs": total.runs},
+        "total_epsilon": quoted.as_json()["epsilon"],
+        "total_true_positive_rate": float(in_all.best_true_positive_rates(np.array([0.01]))[0]),
     }
-    return {**found, "total_epsilon": total(found).as_json()["epsilon"]}
 
 
-def _best_rate_in_all(plan: Plan, circumstances: Circumstances) -> float:
-    companies = [
-        each.with_plan(plan) for each in (circumstances.sweep, circumstances.ledger) if each
-    ]
-    profiles = (tradeoff.Profile.of(each, plan.delta) for each in companies or [list(plan.events)])
-    return max(float(each.best_true_positive_rates(np.array([0.01]))[0]) for each in profiles)
+def _as_json(total: Total) -> TotalJson:
+    return {**total.guarantee.as_json(), "runs": total.runs}
 
 
-def _not_covered(plan: Plan, circumstances: Circumstances) -> list[str]:
+def _not_covered(plan: Plan, details: RunDetails) -> list[str]:
     counted = []
-    if not circumstances.size_is_hidden:
+    if not details.size_is_hidden:
         counted.append("The number of records N, which was counted and is given exactly.")
-    if not circumstances.classes_are_declared:
+    if not details.classes_are_declared:
         counted.append(
             "The list of classes, which was read from the labels. A class that few records have "
             "shows that one of them is in the data."
         )
-    counts_tuning = circumstances.ledger or circumstances.search
+    counts_tuning = details.ledger or details.search
     always = [
         _UNCOUNTED_TUNING if counts_tuning and x == _ANY_TUNING else x for x in _NEVER_COVERED
     ]
@@ -301,7 +332,7 @@ def _not_covered(plan: Plan, circumstances: Circumstances) -> list[str]:
         else "Floating-point attacks: the proof is for real numbers, and the last bits of the "
         "weights can show more than it allows."
     )
-    if not circumstances.has_unknown_ancestor:
+    if not details.has_unknown_ancestor:
         return [*counted, *always]
     unknown = (
         "Any training image that an earlier model behind the initial weights learned without "

@@ -10,9 +10,9 @@ from typing import ClassVar, Protocol
 
 import numpy as np
 
-from jax_privacy.errors import UserError
 from jax_privacy.core.accounting import Event
 from jax_privacy.core.secret import Secret
+from jax_privacy.errors import UserError
 
 _NOISE_BLOCK = 1 << 16
 
@@ -38,7 +38,7 @@ class Mechanism(Protocol):
 
     @property
     def coefficients(self) -> np.ndarray:
-        """Of length 1. An update's noise nₜ solves Σⱼ cⱼ nₜ₋ⱼ = zₜ, where zₜ is `noise`'s."""
+        """With unit norm. An update's noise nₜ solves Σⱼ cⱼ nₜ₋ⱼ = zₜ, where zₜ is `noise`'s."""
 
     def batch_size(self, plan: Numbers, step: int) -> int:
         """The expected size, by which that update's sum is divided."""

@@ -8,11 +8,21 @@ from typing import Any, NotRequired
 
 import numpy as np
 
-from jax_privacy.errors import UserError
 from jax_privacy.core import mechanisms
-from jax_privacy.core.accounting import Event, Guarantee, GuaranteeJson, Selection, Spend, account, check_accounting, spend_as_json, spend_from_json
+from jax_privacy.core.accounting import (
+    Event,
+    Guarantee,
+    GuaranteeJson,
+    Selection,
+    Spend,
+    account,
+    check_accounting,
+    spend_as_json,
+    spend_from_json,
+)
 from jax_privacy.core.mechanisms import Mechanism, PoissonGaussian
 from jax_privacy.core.secret import Secret
+from jax_privacy.errors import UserError
 
 # Within this range, what float32 loses in squaring a gradient is far below the clip norm.
 _CLIP_NORM_RANGE = (1e-9, 1e9)
@@ -113,7 +123,13 @@ class Plan:
         return tuple(x for x in self.others if x.name == RECORD_COUNT or x.name.startswith(PARENT))
 
     @property
+    def new_events(self) -> tuple[Spend, ...]:
+        """All but those of the parent model."""
+        return tuple(each for each in self.events if not each.name.startswith(PARENT))
+
+    @property
     def own_events(self) -> tuple[Event, ...]:
+        """The updates and the statistics of this one run."""
         own = [x for x in self.others if isinstance(x, Event) and x not in self.prior_events]
         return (*own, *self.mechanism.events(self, self.steps))
 

@@ -8,10 +8,10 @@ import jax
 import numpy as np
 import optax
 
-from jax_privacy.core.records import Batch
-from jax_privacy.models.model import Model, Weights
 from jax_privacy.core import clipping
 from jax_privacy.core.plan import Plan
+from jax_privacy.data.batch import Batch
+from jax_privacy.models.model import Model, Weights
 from jax_privacy.training.objective import Objective
 
 

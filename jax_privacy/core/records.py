@@ -1,29 +1,16 @@
 """The unit that is sampled and clipped: one image, or all the images of one group."""
 
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
+import scipy.sparse
 
+from jax_privacy.data.batch import Batch
 from jax_privacy.data.split import Split
 
-
-class Batch(NamedTuple):
-    """Records along the first axis; each has the same number of slots for images.
-
-    `shares` weigh a record's slots in its loss and sum to 1. A small group fills its spare slots
-    with one of its own images, at a share of 0. In a padding row, every share is 0.
-
-    The fields are NumPy arrays on the host, JAX arrays on a device, or only their shapes.
-    """
-
-    inputs: Annotated[Any, "(records, slots, height, width, channels) uint8, or float32 features"]
-    labels: Annotated[Any, "(records, slots, ...), as the task stores one image's label"]
-    shares: Annotated[Any, "(records, slots) float32"]
-    keys: Annotated[Any, "(records, 2) uint32: a record's key for its views and dropout"]
-    weights: Annotated[Any, "(records,) float32, from 0 to 1, applied after clipping; or None"] = (
-        None
-    )
+# A block has at most this many records, and this many values: few enough to stay in a CPU's cache.
+_BLOCK, _BLOCK_VALUES = 256, 2**18
 
 
 class Records:
@@ -85,3 +72,25 @@ class Records:
         if self._weights is not None:
             batch.weights[:count] = self._weights[positions].max(axis=1)
         return batch
+
+    def in_blocks(self, keys: np.ndarray) -> Iterator[Batch]:
+        """Every record once, in order."""
+        count = min(max(_BLOCK_VALUES // self.shapes.inputs.size, 1), _BLOCK)
+        for start in range(0, len(self), count):
+            indices = np.arange(start, min(start + count, len(self)))
+            yield self.read(indices, keys[indices], len(indices))
+
+
+def means_by_record(
+    split: Split, rows_of: Callable[[np.ndarray], np.ndarray]
+) -> Iterator[np.ndarray]:
+    """Blocks with one row for each record: the mean of the rows for its images' positions."""
+    owners = split.record_numbers
+    order, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
+    starts = np.cumsum([0, *sizes])
+    for first in range(0, len(sizes), _BLOCK):
+        positions = order[starts[first] : starts[min(first + _BLOCK, len(sizes))]]
+        # A sparse product, since in a dense one a NaN times 0 would reach the other records.
+        cells = owners[positions] - first, np.arange(len(positions))
+        shares = scipy.sparse.csr_array((1 / sizes[owners[positions]], cells))
+        yield shares @ rows_of(positions).astype(np.float64)

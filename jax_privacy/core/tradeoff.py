@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from jax_privacy.core import accounting
 from jax_privacy.core.accounting import Selection, Spend
+from jax_privacy.core.one_step import gaussian_deltas
 from jax_privacy.core.plan import Plan
 
 # Sampling gives the privacy loss a heavier tail than any Gaussian's, so μ holds only down to a δ.
@@ -29,7 +29,7 @@ class Profile:
     @classmethod
     def of(cls, events: Sequence[Spend], delta: float) -> "Profile":
         """From ε=0 to the ε of this δ."""
-        return cls._of(tuple(events), delta)
+        return cls._of(tuple(accounting.pooled(events)), delta)
 
     @classmethod
     @functools.lru_cache(maxsize=256)
@@ -45,6 +45,15 @@ class Profile:
             return cls(epsilons, accounting.rdp_deltas(events, epsilons))
         # Looser than it need be, but stored statements have their rates from this one pair.
         return cls(epsilons[-1:], np.array([delta]))
+
+    @classmethod
+    def in_full(cls, events: Sequence[Spend], delta: float) -> "Profile":
+        """The same, but by RDP where `of` would give a single pair."""
+        found = cls.of(events, delta)
+        if len(found.epsilons) > 1 or not found.epsilons[0]:
+            return found
+        epsilons = np.linspace(0, found.epsilons[0], _POINTS)
+        return cls(epsilons, accounting.rdp_deltas(events, epsilons))
 
     def best_true_positive_rates(self, false_positive_rates: np.ndarray) -> np.ndarray:
         rates, factors = false_positive_rates[:, None], np.exp(self.epsilons)
@@ -75,23 +84,15 @@ def gaussian_dp(events: Sequence[Spend]) -> GaussianDp | None:
     largest = accounting.account(events, MU_DELTA, "pld").epsilon
     if not 0 < largest <= _LARGEST_EPSILON:
         return None if largest else GaussianDp(0.0, 0.0)
-    profile = Profile.of(events, MU_DELTA)
-    if len(profile.epsilons) == 1:
-        epsilons = np.linspace(0, largest, _POINTS)
-        profile = Profile(epsilons, accounting.rdp_deltas(events, epsilons))
+    profile = Profile.in_full(events, MU_DELTA)
     epsilons, deltas = profile.epsilons, profile.deltas
     low, high = 0.0, 100.0
     for _ in range(50):
         middle = (low + high) / 2
-        holds = (_gaussian_deltas(middle, epsilons) >= deltas).all()
+        holds = (gaussian_deltas(middle, epsilons) >= deltas).all()
         low, high = (low, middle) if holds else (middle, high)
-    gaps = (_gaussian_deltas(high, epsilons) - deltas) / (1 + np.exp(epsilons))
+    gaps = (gaussian_deltas(high, epsilons) - deltas) / (1 + np.exp(epsilons))
     return GaussianDp(high, float(gaps.max()))
-
-
-def _gaussian_deltas(mu: float, epsilons: np.ndarray) -> np.ndarray:
-    above, below = (scipy.special.log_ndtr(side * mu / 2 - epsilons / mu) for side in (1, -1))
-    return np.asarray(np.exp(above) - np.exp(epsilons + below))
 
 
 def as_percent(rate: float) -> str:

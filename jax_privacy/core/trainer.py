@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator
 import jax
 
 from jax_privacy import console
-from jax_privacy.data.prefetch import prefetch
-from jax_privacy.core.records import Batch, Records
-from jax_privacy.errors import RunError
-from jax_privacy.core.secret import Secret
-from jax_privacy.runtime import hosts
 from jax_privacy.core import batches
 from jax_privacy.core.noise_supply import NoiseSupply
 from jax_privacy.core.recipe import State
+from jax_privacy.core.records import Records
+from jax_privacy.core.secret import Secret
 from jax_privacy.core.updater import Total, Updater
+from jax_privacy.data.batch import Batch
+from jax_privacy.data.prefetch import prefetch
+from jax_privacy.errors import RunError
+from jax_privacy.runtime import hosts
 
 _CALLS_READ_AHEAD = 3
 # The calls' inputs: those read ahead, one being read, and those queued on the device.

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jax_privacy.core.records import Batch
-from jax_privacy.models.model import Mode, Weights
 from jax_privacy.core.clipping import clipped_outer_sum, clipped_sum, reshaped
 from jax_privacy.core.plan import Plan
+from jax_privacy.core.recipe import Recipe, State
 from jax_privacy.core.secret import Secret
+from jax_privacy.data.batch import Batch
+from jax_privacy.models.model import Mode, Weights
 from jax_privacy.runtime.devices import AXIS, Devices, first_copy
 from jax_privacy.training.layout import Layout
-from jax_privacy.core.recipe import Recipe, State
 
 
 class Total(NamedTuple):

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jax_privacy import console
-from jax_privacy.data import copies, doubts, sides, slices
+from jax_privacy.data import copies, doubts, ids, sides, slices
 from jax_privacy.data.images.indexed import without_window
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.images.picture import Geometry
-from jax_privacy.data.people import ids, records
+from jax_privacy.data.people import records
 from jax_privacy.data.people.records import People, Unit
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry

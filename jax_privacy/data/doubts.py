@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from jax_privacy.data import ids
 from jax_privacy.data.images import likeness
 from jax_privacy.data.images.inspection import Inspection
-from jax_privacy.data.people import ids, records
+from jax_privacy.data.people import records
 from jax_privacy.data.people.records import People
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split

@@ -1,7 +1,7 @@
 """What the readers need to know."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -52,10 +52,8 @@ class DataSettings:
     rules: Rules = Rules()
     # The `data` that a program gave in place of a path.
     arrays: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
-    # Where scaled copies of large images may be kept, once that is known.
-    private_folder: Callable[[], Path | None] = dataclasses.field(
-        default=lambda: None, compare=False
-    )
+    # Where scaled copies of large images may be kept.
+    private_folder: Path | None = dataclasses.field(default=None, compare=False)
 
     @classmethod
     def of(cls, config: ConfigDict, arrays: Mapping[str, Any] | None = None) -> "DataSettings":

@@ -36,7 +36,7 @@ class Split:
         source: Source,
         selection: Selection,
         inspection: Inspection,
-        private_folder: Callable[[], Path | None] = lambda: None,
+        private_folder: Path | None = None,
     ) -> "Split":
         geometry = inspection.geometry
         pieces = [
@@ -129,7 +129,7 @@ def _shrunk(
     images: Images,
     indices: np.ndarray,
     geometry: Geometry,
-    private_folder: Callable[[], Path | None],
+    private_folder: Path | None,
 ) -> tuple[Images, np.ndarray]:
     """Images that are to be made smaller are resized once, not at every visit."""
     if geometry.size and not isinstance(images, ArrayImages):

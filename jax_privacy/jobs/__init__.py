@@ -1,1 +1,1 @@
-"""A run in its folder, from its first update to its release, however often it is stopped."""
+"""Work that has a folder and can be stopped: a run, a sweep, a search and an audit."""

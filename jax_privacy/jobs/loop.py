@@ -11,13 +11,13 @@ from typing import Any
 
 import jax
 
+from jax_privacy.core.trainer import Trainer
 from jax_privacy.errors import Diverged, RunError, Stopped, UserError
 from jax_privacy.jobs.folder.history import History
 from jax_privacy.jobs.folder.shared import SharedFolder
 from jax_privacy.jobs.progress import Progress
 from jax_privacy.runtime import hosts, signals
 from jax_privacy.tuning import memory
-from jax_privacy.core.trainer import Trainer
 
 Callback = Callable[[dict[str, Any]], object]
 

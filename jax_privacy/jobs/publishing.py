@@ -13,29 +13,31 @@ from ml_collections import ConfigDict
 
 import jax_privacy
 from jax_privacy import console, files
-from jax_privacy.errors import RunError
-from jax_privacy.core import accounting, statistics
-from jax_privacy.stored.ledger import Ledger
+from jax_privacy.core import claims
 from jax_privacy.core.plan import Plan
-from jax_privacy.release import contents, plain_words, readme
-from jax_privacy.core import claims as statement
-from jax_privacy.release.blueprint import Blueprint
-from jax_privacy.jobs import spending
-from jax_privacy.stages import planning
-from jax_privacy.stages.setup import Setup
+from jax_privacy.core.recipe import State
+from jax_privacy.errors import RunError
 from jax_privacy.jobs.folder.history import History
 from jax_privacy.jobs.folder.run_folder import RunFolder
+from jax_privacy.jobs.spending import Spending
+from jax_privacy.release import contents, plain_words, readme
+from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.runtime import devices
-from jax_privacy.stored.runs import RESULT_VERSION, Result
+from jax_privacy.stages import planning
+from jax_privacy.stages.data import Data
+from jax_privacy.stages.planned import Planned
+from jax_privacy.stored.runs import RESULT_VERSION, Result, RunRecord
 from jax_privacy.tasks import Metrics, Scores, Task, quality
 from jax_privacy.tasks.calibration import Calibration
-from jax_privacy.core.recipe import State
 
 _REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "dp-accounting", "randomgen", "numpy")
 
 
 class Trained(NamedTuple):
-    plan: Plan
+    """The fifth stage."""
+
+    stage: Planned
+    receipt: claims.Receipt
     state: State
     # With its calibration, if the config asked for one.
     task: Task
@@ -44,70 +46,129 @@ class Trained(NamedTuple):
     scores: Scores | None
 
 
-def publish(
-    setup: Setup, trained: Trained, sweep: statement.OtherRuns | None, folder: RunFolder
-) -> Result:
-    plan, state, task, history, scores = trained
-    blueprint = dataclasses.replace(setup.blueprint, task=task)
-    circumstances = _circumstances(setup, folder, plan, sweep)
-    stated = _release(setup, plan, _on_host(state), blueprint, circumstances, folder.release)
-    found = report(setup, blueprint, stated, history.rows, scores, folder)
-    figure = history.rows[-1].get
-    metrics = scores.metrics if scores else Metrics(accuracy=None, accuracy_top5=None, loss=None)
-    return {
-        "format_version": RESULT_VERSION,
-        **metrics,
-        "accuracy_last": figure("accuracy_last"),
-        "accuracy_top5_last": figure("accuracy_top5_last"),
-        "loss_last": figure("loss_last"),
-        **found,
-        "evaluation_examples": scores.count if scores else 0,
-        **plan.as_json(),
-        "learning_curve": history.rows,
-        "seconds": history.seconds,
-        "examples_per_second": plan.examples / (history.seconds or np.inf),
-        "releasable": stated["releasable"],
-        "not_releasable_because": stated["not_releasable_because"],
-    }
+class InSweep(NamedTuple):
+    """A run's id and unit in its sweep's account, and the runs that it is counted with."""
+
+    id: str
+    unit: str
+    counted: claims.Counted
 
 
-def keep(
-    setup: Setup, plan: Plan, state: State, sweep: statement.OtherRuns | None, folder: RunFolder
-) -> None:
-    """Releases the model as it is now, with the ε spent so far. It is not yet calibrated."""
-    step = int(devices.first_copy(state.step))
-    if contents.Release.is_whole(folder.kept(step)):
-        return
-    spent = tuple(each for each in plan.others if each.name != statistics.CALIBRATION)
-    so_far = dataclasses.replace(plan, steps=step, others=spent)
-    circumstances = _circumstances(setup, folder, so_far, _with_the_rest(sweep, plan, so_far))
-    _release(setup, so_far, _on_host(state), setup.blueprint, circumstances, folder.kept(step))
+@dataclasses.dataclass(frozen=True)
+class Publisher:
+    """Writes the releases of one run, on the leading host."""
 
+    stage: Planned
+    folder: RunFolder
+    record: RunRecord
+    spending: Spending
+    sweep: InSweep | None
 
-def release_again(
-    setup: Setup, plan: Plan, sweep: statement.OtherRuns | None, folder: RunFolder
-) -> None:
-    """For a finished run whose release was deleted. Nothing is drawn, so nothing is spent."""
-    found = folder.checkpoints.restore(setup.recipe(plan).state_shapes)
-    begun, calibration = folder.begun(), folder.calibration()
-    if (
-        not (begun and begun["id"])
-        or not (found and found[0].step == plan.steps)
-        or (planning.calibrates(setup.config) and not calibration)
-    ):
-        raise RunError(
-            f"{folder.release} is missing, or a file of it is, and private/ lacks what it was made "
-            "from. Restore it from a backup: a new run would spend the budget again."
+    def publish(self, trained: Trained) -> Result:
+        stage, receipt, state, task, history, scores = trained
+        if receipt.plan != stage.plan:
+            raise RunError("What was drawn is not what was planned, so nothing is released.")
+        blueprint = dataclasses.replace(stage.network.blueprint, task=task)
+        stated = self._release(receipt, _on_host(state), blueprint, self.folder.release)
+        found = report(stage.network.data, blueprint, stated, history.rows, scores, self.folder)
+        figure = history.rows[-1].get
+        metrics = (
+            scores.metrics if scores else Metrics(accuracy=None, accuracy_top5=None, loss=None)
         )
-    task = dataclasses.replace(
-        setup.blueprint.task,
-        calibration=Calibration.from_json(calibration) if calibration else None,
-    )
-    blueprint = dataclasses.replace(setup.blueprint, task=task)
-    circumstances = _circumstances(setup, folder, plan, sweep)
-    _release(setup, plan, found[0], blueprint, circumstances, folder.release)
-    _restate_report(folder)
-    console.say(f"{folder.release} was missing, and is written again from the last checkpoint.")
+        return {
+            "format_version": RESULT_VERSION,
+            **metrics,
+            "accuracy_last": figure("accuracy_last"),
+            "accuracy_top5_last": figure("accuracy_top5_last"),
+            "loss_last": figure("loss_last"),
+            **found,
+            "evaluation_examples": scores.count if scores else 0,
+            **stage.plan.as_json(),
+            "learning_curve": history.rows,
+            "seconds": history.seconds,
+            "examples_per_second": stage.plan.examples / (history.seconds or np.inf),
+            "releasable": stated["releasable"],
+            "not_releasable_because": stated["not_releasable_because"],
+        }
+
+    def keep(self, receipt: claims.Receipt, state: State) -> None:
+        """Releases the model as it is now, with the ε spent so far. It is not yet calibrated."""
+        place = self.folder.kept(receipt.plan.steps)
+        if not contents.Release.is_whole(place):
+            self._release(receipt, _on_host(state), self.stage.network.blueprint, place)
+
+    def release_again(self, receipt: claims.Receipt) -> None:
+        """For a finished run whose release was deleted. Nothing is drawn, so nothing is spent."""
+        folder, plan, blueprint = self.folder, self.stage.plan, self.stage.network.blueprint
+        found = folder.checkpoints.restore(self.stage.recipe.state_shapes)
+        calibration = folder.calibration()
+        if not (
+            self.record["id"]
+            and found
+            and (int(found[0].step), receipt.plan) == (plan.steps, plan)
+            and (calibration or not planning.calibrates(self.stage.config))
+        ):
+            raise RunError(
+                f"{folder.release} is missing, or a file of it is, and private/ lacks what it was "
+                "made from. Restore it from a backup: a new run would spend the budget again."
+            )
+        task = dataclasses.replace(
+            blueprint.task, calibration=Calibration.from_json(calibration) if calibration else None
+        )
+        self._release(receipt, found[0], dataclasses.replace(blueprint, task=task), folder.release)
+        _restate_report(folder)
+        console.say(f"{folder.release} was missing, and is written again from the last checkpoint.")
+
+    def _release(
+        self, receipt: claims.Receipt, state: State, blueprint: Blueprint, place: Path
+    ) -> claims.Statement:
+        if int(state.step) != receipt.plan.steps:
+            raise RunError(
+                "The updates taken are not those of the receipt, so nothing is released."
+            )
+        data, weights = self.stage.network.data, self.stage.pipeline.for_release(state.released)
+        return contents.write(
+            place,
+            weights,
+            blueprint.as_json() | blueprint.probe(weights),
+            readme.text(blueprint),
+            claims.claims(receipt, self._details(receipt.plan)),
+            data.lineage.public_images(
+                receipt.plan, data.settings, lambda _: data.gate.for_the_owner()
+            ),
+        )
+
+    def _details(self, plan: Plan) -> claims.RunDetails:
+        data, config, origin = self.stage.network.data, self.stage.config, None
+        if data.pretrained:
+            digest = self.record["fingerprints"]["pretrained weights"]
+            origin = claims.Origin(source=data.pretrained.source, sha256=digest)
+        details = claims.RunDetails(
+            data.group_name,
+            config.data.images_per_group,
+            data=config.data.name,
+            data_is_public=data.is_public,
+            pretrained=origin,
+            caveats=tuple(self.record["caveats"]),
+            versions=versions(),
+            size_is_hidden=plan.hides_size or config.data.num_examples is not None,
+            classes_are_declared=data.classes_are_declared,
+            merges_copies=data.merges_copies,
+            has_unknown_ancestor=False,
+            clipping=config.privacy.clipping if config.privacy.clip_function is None else "custom",
+            particulars=owner_notes(data, self.spending.id),
+            runs=(),
+        )
+        details = with_runs(details, self.spending, plan)
+        details = details.counting("sweep", self.sweep and self.sweep.counted)
+        return data.lineage.with_parents_limits(plan, details)
+
+
+def with_runs(details: claims.RunDetails, spending: Spending, plan: Plan) -> claims.RunDetails:
+    """Counting this plan, its ancestors and its ledger. No path of the owner's is stated."""
+    runs = tuple(dataclasses.replace(each, folder="") for each in spending.entries(plan))
+    details = dataclasses.replace(details, runs=runs)
+    return details.counting("ledger", spending.ledgers.counted(spending.id))
 
 
 def _on_host(state: State) -> State:
@@ -115,30 +176,45 @@ def _on_host(state: State) -> State:
     return on_host
 
 
-def restate(
-    folder: RunFolder, ledger: Ledger | None, sweep: statement.OtherRuns | None = None
-) -> None:
-    """Brings the totals that are given up to date, in the release and in every kept model."""
-    whole = Plan.from_json(contents.Release(folder.release).statement())
-    for place in (folder.release, *filter(contents.Release.is_whole, folder.all_kept())):
-        release, changes = contents.Release(place), dict[str, Any]()
-        plan = Plan.from_json(release.statement())
-        if sweep:
-            changes["sweep"] = _with_the_rest(sweep, whole, plan)
-        if ledger:
-            changes["ledger"] = spending.around(ledger, release.run_ids, plan)
-        contents.restate(release, **changes)
-    _restate_report(folder)
+def refresh(folder: RunFolder, spending: Spending) -> bool:
+    """For a finished run or search: enters it in any ledger that lacks it, and returns if it did.
+
+    Its statement, which someone may have signed, changes only for a ledger that is newly named or
+    for `statement` settings that are new.
+    """
+    ledgers, before = spending.ledgers, spending.record and spending.record["ledger"]
+    if is_new := ledgers.lack(spending.id) or spending.entered["ledger"] != before:
+        spending.enter(is_spent=True)
+    notes = new_notes(folder, spending.lineage.config)
+    if notes or (is_new and ledgers.named):
+        restate(folder, ledgers.counted(spending.id), notes=notes)
+    if notes:
+        console.say(f"The statement in {folder.release} now has these statement settings.")
+    return is_new
 
 
-def reword(config: ConfigDict, folder: RunFolder) -> None:
-    """Gives a finished run's statements those of the `statement` settings that are not blank."""
+def new_notes(folder: RunFolder, config: ConfigDict) -> dict[str, str]:
+    """The `statement` settings that are not blank, and not in the release yet."""
     given = {name: text for name, text in config.statement.items() if text.strip()}
-    for place in (folder.release, *filter(contents.Release.is_whole, folder.all_kept())):
-        before = (release := contents.Release(place)).statement()
-        contents.restate(release, particulars={**before["particulars"], **given})
-        if release.statement() != before:
-            console.say(f"The statement in {place} now has these statement settings.")
+    stated: Any = given and contents.Release(folder.release).statement()["particulars"]
+    return {name: text for name, text in given.items() if text != stated[name]}
+
+
+def restate(
+    folder: RunFolder,
+    ledger: claims.Counted | None,
+    sweep: claims.Counted | None = None,
+    notes: Any = None,
+) -> None:
+    """Brings what is given up to date, in the release and in every kept model."""
+
+    def change(details: claims.RunDetails) -> claims.RunDetails:
+        details = details.counting("ledger", ledger).counting("sweep", sweep)
+        reworded: Any = {**details.particulars, **(notes or {})}
+        return dataclasses.replace(details, particulars=reworded)
+
+    for release in folder.releases():
+        contents.restate(release, change)
     _restate_report(folder)
 
 
@@ -153,54 +229,23 @@ def _restate_report(folder: RunFolder) -> None:
             folder.write_report(page.restated(html, stated))
 
 
-def _with_the_rest(
-    sweep: statement.OtherRuns | None, whole: Plan, part: Plan
-) -> statement.OtherRuns | None:
-    """A sweep's total counts a run in full, even in the statement of a model from its middle."""
-    rest = accounting.remainder(whole.events, part.events, "the rest of this run")
-    return sweep and dataclasses.replace(sweep, others=(*sweep.others, *rest))
-
-
-def _release(
-    setup: Setup,
-    plan: Plan,
-    state: State,
-    blueprint: Blueprint,
-    circumstances: statement.Circumstances,
-    place: Path,
-) -> statement.Statement:
-    if int(state.step) != plan.steps:
-        raise RunError("The updates taken are not those of the plan, so nothing is released.")
-    weights = setup.pipeline.for_release(state.released)
-    return contents.write(
-        place,
-        weights,
-        blueprint.as_json() | blueprint.probe(weights),
-        readme.text(blueprint),
-        statement.facts(plan, circumstances),
-        setup.lineage.public_images(plan, setup.data_settings, lambda _: setup.data),
-    )
-
-
 def report(
-    setup: Setup,
+    data: Data,
     blueprint: Blueprint,
-    stated: statement.Statement,
+    stated: claims.Statement,
     rows: list[dict[str, Any]],
     scores: Scores | None,
     folder: RunFolder,
 ) -> quality.Quality:
-    """Assesses the scores on the setup's evaluation split, and writes report.html."""
+    """Assesses the scores on the evaluation split, and writes report.html."""
     task = blueprint.task
     found = quality.UNMEASURED
-    if scores and (split := setup.data.evaluation):
-        positive = task.calibration.positive if task.calibration else setup.positive_class
-        with _if_installed("The AUC and the other scores were left out"):
-            found = quality.assess(
-                scores, blueprint.classes, split.record_numbers, split.attributes, positive
-            )
+    if scores and (split := data.gate.for_the_owner().evaluation):
+        positive = task.calibration.positive if task.calibration else data.positive_class
+        found = quality.assess(
+            scores, blueprint.classes, split.record_numbers, split.attributes, positive
+        )
     with _if_installed("report.html was not written"):
-        importlib.import_module("sklearn")  # Without it, `found` has nothing to show.
         from jax_privacy.report import page
 
         folder.write_report(page.render(rows, scores, found, blueprint, stated))
@@ -216,51 +261,18 @@ def _if_installed(otherwise: str) -> Iterator[None]:
         console.warn(f"{otherwise}, since {error.name} is not installed.")
 
 
-def particulars(setup: Setup, run_id: str) -> statement.Particulars:
-    given = setup.config.statement
+def owner_notes(data: Data, run_id: str) -> claims.OwnerNotes:
+    given = data.config.statement
     return {
         "owner": given.owner,
         "dataset": given.dataset,
         "purpose": given.purpose,
-        "person": given.person.strip() or plain_words.person_of(setup.group_name),
+        "person": given.person.strip() or plain_words.person_of(data.group_name),
         "date": files.today(),
-        "run_ids": [run_id, *setup.lineage.run_ids],
+        "run_ids": [run_id, *data.lineage.run_ids],
     }
 
 
 def versions() -> dict[str, str]:
     own = {"jax-privacy-images": jax_privacy.__version__, "python": platform.python_version()}
     return own | {name: importlib.metadata.version(name) for name in _REPORTED_PACKAGES}
-
-
-def _circumstances(
-    setup: Setup, folder: RunFolder, plan: Plan, sweep: statement.OtherRuns | None
-) -> statement.Circumstances:
-    config = setup.config
-    begun = folder.begun()
-    assert begun is not None
-    origin, given = None, particulars(setup, begun["id"])
-    if setup.pretrained:
-        digest = begun["fingerprints"]["pretrained weights"]
-        origin = statement.Origin(source=setup.pretrained.source, sha256=digest)
-    circumstances = statement.Circumstances(
-        setup.group_name,
-        config.data.images_per_group,
-        seeded=config.privacy.seed is not None,
-        data=config.data.name,
-        data_is_public=setup.data.public,
-        pretrained=origin,
-        caveats=tuple(begun["caveats"]),
-        versions=versions(),
-        size_is_hidden=plan.hides_size or config.data.num_examples is not None,
-        classes_are_declared=setup.data.classes_are_declared,
-        merges_copies=setup.data.merges_copies,
-        has_unknown_ancestor=False,
-        sweep=sweep,
-        ledger=spending.around(
-            spending.ledger_of(config, begun["id"], begun["ledger"]), given["run_ids"], plan
-        ),
-        clipping=config.privacy.clipping if config.privacy.clip_function is None else "custom",
-        particulars=given,
-    )
-    return setup.lineage.with_parents_limits(plan, circumstances)

@@ -5,66 +5,66 @@ from pathlib import Path
 from typing import Any
 
 from jax_privacy import console
-from jax_privacy.settings import identity
 from jax_privacy.errors import UserError, listing
-from jax_privacy.stages.setup import Setup
+from jax_privacy.settings import identity
+from jax_privacy.stages.data import Asked, Data
+from jax_privacy.stages.network import Network
 from jax_privacy.stored import runs as stored_runs
 from jax_privacy.stored.identities import Identity
 from jax_privacy.stored.runs import RunRecord
 
 
-def of(setup: Setup, settings: dict[str, Any]) -> Identity:
-    return {"settings": settings, "kept": setup.to_keep, "fingerprints": setup.fingerprints}
+def of(network: Network, settings: dict[str, Any]) -> Identity:
+    return {"settings": settings, "kept": network.data.kept, "fingerprints": network.fingerprints}
 
 
-def matching(begun: Identity, setup: Setup, settings: dict[str, Any]) -> Setup | None:
-    """The setup as that run began, if it is this run."""
+def matches(begun: Identity, asked: Asked, settings: dict[str, Any]) -> bool:
     if changed_settings(begun, settings):
-        return None
-    setup = setup.keeping(begun["kept"])
-    return None if changed_content(begun, setup) else setup
+        return False
+    return not changed_content(begun, Network.of(asked.keeping(begun["kept"])))
 
 
-def require(folder: Path, begun: Identity, setup: Setup, settings: dict[str, Any]) -> Setup:
-    """The setup as the run began. Any change is refused.
+def require(
+    folder: Path, begun: Identity | None, asked: Asked, settings: dict[str, Any]
+) -> Network:
+    """The network as the run began, if it has. Any change is refused.
 
     The same noise on another gradient would give the difference away.
     """
-    setup = setup.keeping(begun["kept"])
-    if changes := changed_settings(begun, settings) or changed_content(begun, setup):
+    if begun is None:
+        return Network.of(asked)
+    if not (changes := changed_settings(begun, settings)):
+        network = Network.of(asked.keeping(begun["kept"]))
+        changes = changed_content(begun, network)
+    if changes:
         raise UserError(
             f"{folder} holds a run with other settings or data. Change them back to resume it, or "
             f"give another --workdir.{listing([*changes, *stored_runs.hint(begun)])}"
         )
     # Most runs have no pretrained weights, and then there is nothing to compare.
-    taken = [name for name, value in setup.fingerprints.items() if value is not None]
+    taken = [name for name, value in network.fingerprints.items() if value is not None]
     if unknown := [name for name in taken if name not in begun["fingerprints"]]:
         console.warn(
             f"{folder} was begun by other versions, so a change in these would go unnoticed:"
             + listing(unknown)
         )
-    return setup
+    return network
 
 
-def evaluation_fingerprint(setup: Setup) -> str | None:
-    split = setup.data.evaluation
-    return None if split is None else split.fingerprint[:32]
-
-
-def scored_other_data(begun: RunRecord, setup: Setup) -> bool:
+def scored_other_data(begun: RunRecord, data: Data) -> bool:
     """Whether the evaluation split has changed. That does not make it another run."""
-    return begun["evaluation"] not in ("", evaluation_fingerprint(setup))
+    return begun["evaluation"] not in ("", data.evaluation_fingerprint)
 
 
 def default_folder(
-    stem: str, setup: Setup, settings: dict[str, Any], read: Callable[[Path], Identity | None]
-) -> tuple[Path, Setup]:
-    """Where this run began, and its setup then; or else a new name under runs/.
+    stem: str, asked: Asked, settings: dict[str, Any], read: Callable[[Path], Identity | None]
+) -> Path:
+    """Where this run began; or else a new name under runs/.
 
     It is found however its paths were spelled, and whatever the defaults were. The name cannot
     come from the data's content, since that is private.
     """
-    named = Path("runs", f"{stem}-{identity.short_hash(setup.asked)}")
+    named = Path("runs", f"{stem}-{identity.short_hash(asked.config)}")
     others = sorted(path for path in Path("runs").glob("*") if path.name[:-9] == stem)
     begun = {}
     for folder in dict.fromkeys((named, *others)):
@@ -74,9 +74,9 @@ def default_folder(
             continue
     found = [(folder, each) for folder, each in begun.items() if each]
     for folder, each in sorted(found, key=lambda pair: _overridden(pair[1], settings)):
-        if same := matching(each, setup, settings):
-            return folder, same
-    return named, setup
+        if matches(each, asked.within(folder / "private"), settings):
+            return folder
+    return named
 
 
 def _overridden(begun: Identity, settings: dict[str, Any]) -> int:
@@ -98,7 +98,7 @@ def changed_settings(begun: Identity, settings: dict[str, Any]) -> list[str]:
     ]
 
 
-def changed_content(begun: Identity, setup: Setup) -> list[str]:
+def changed_content(begun: Identity, network: Network) -> list[str]:
     """Compares only the fingerprints that both have, since other versions take other ones."""
-    before, now = begun["fingerprints"], setup.fingerprints
+    before, now = begun["fingerprints"], network.fingerprints
     return [f"{name}: changed" for name in now if before.get(name, now[name]) != now[name]]

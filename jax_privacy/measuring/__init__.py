@@ -1,1 +1,1 @@
-"""What is measured privately: features and classes before training, and scores after it."""
+"""What is measured through the gate: features and classes before training, and scores after it."""

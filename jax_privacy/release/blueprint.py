@@ -8,7 +8,6 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import console
-from jax_privacy.settings.flat import storable
 from jax_privacy.data.augment import Preprocessing
 from jax_privacy.errors import UserError
 from jax_privacy.models import registry
@@ -17,6 +16,7 @@ from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.release.contents import MODEL, Release
+from jax_privacy.settings.flat import storable
 from jax_privacy.tasks import SINGLE_LABEL, TASKS, Task
 from jax_privacy.tasks.calibration import Calibration
 

@@ -12,7 +12,6 @@ from ml_collections import ConfigDict
 from PIL import Image
 
 from jax_privacy import console, tasks
-from jax_privacy.settings import load_config, validate
 from jax_privacy.data import dataset, doubts
 from jax_privacy.data.images.indexed import ArrayImages, FeatureVectors, Images, in_parallel
 from jax_privacy.data.images.inspection import Inspection
@@ -27,6 +26,7 @@ from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.release.contents import Release
 from jax_privacy.release.trained_on import TrainedOn
 from jax_privacy.runtime import devices
+from jax_privacy.settings import load_config, validate
 from jax_privacy.tasks import quality
 from jax_privacy.training.evaluation import Evaluator
 

@@ -6,7 +6,7 @@ privacy.json holds the hash of each other file, and one of its own content.
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,10 @@ import numpy as np
 import safetensors.numpy
 
 from jax_privacy import files
+from jax_privacy.core import claims
+from jax_privacy.core.claims import Claims, RunDetails, Statement
 from jax_privacy.errors import UserError
-from jax_privacy.core.plan import Plan
 from jax_privacy.release import prose
-from jax_privacy.core.claims import Circumstances, Facts, Statement
-from jax_privacy.core.claims import facts as facts_of
 from jax_privacy.stored import releases as stored
 
 # Its name in a run's folder.
@@ -37,7 +36,7 @@ def write(
     weights: dict[str, np.ndarray],
     model: dict[str, Any],
     readme: str,
-    facts: Facts,
+    facts: Claims,
     public_images: np.ndarray,
 ) -> Statement:
     folder.mkdir(parents=True, exist_ok=True)
@@ -73,18 +72,20 @@ def write_statement(folder: Path, facts: Statement) -> Statement:
     return facts
 
 
-def restate(release: "Release", **changes: Any) -> None:
-    """Writes the statement again with other `Circumstances`, such as a total that has grown.
+def restate(release: "Release", change: Callable[[RunDetails], RunDetails]) -> bool:
+    """Writes the statement again if `change` alters it, as when a total has grown.
 
     One that cannot be shown to be unedited is left as it is, for `verify` to tell of.
     """
     written, stated = release.stated.written, release.statement()
     if not release.stated.is_sealed or written.get("statement_sha256") != statement_sha256(written):
-        return
-    before = Circumstances.stated_in(stated)
-    if (now := dataclasses.replace(before, **changes)) != before:
-        now = dataclasses.replace(now, particulars={**now.particulars, "date": files.today()})
-        write_statement(release.folder, {**stated, **facts_of(Plan.from_json(stated), now)})
+        return False
+    before = RunDetails.stated_in(stated)
+    if (now := change(before)) == before:
+        return False
+    now = dataclasses.replace(now, particulars={**now.particulars, "date": files.today()})
+    write_statement(release.folder, {**stated, **claims.claims(claims.receipt_in(stated), now)})
+    return True
 
 
 def statement_sha256(facts: Mapping[str, Any]) -> str:
@@ -131,6 +132,10 @@ class Release:
         with self.reading():
             found: Statement = self.stated.facts
         return found
+
+    def run_folders(self) -> list[Path]:
+        """Where its run's folder may be. A model from the middle of a run lies one deeper."""
+        return list(self.folder.resolve().parents[:2])
 
     @property
     def run_ids(self) -> list[str]:

@@ -3,8 +3,9 @@
 import math
 import re
 
+from jax_privacy.core.accounting import Guarantee
+from jax_privacy.core.claims import Statement
 from jax_privacy.core.tradeoff import as_percent
-from jax_privacy.core.claims import Statement, total
 
 Items = list[tuple[str, str]]
 # A heading, its paragraphs, and its list of named or plain items.
@@ -58,19 +59,21 @@ def _protection(facts: Statement) -> str:
 
 
 def _figure(facts: Statement) -> list[str]:
-    guarantee, record = total(facts), _record(facts)
+    guarantee, record = Guarantee.from_json(facts["total"]), _record(facts)
     if math.isinf(guarantee.epsilon):
         return [
             "There is no ε to quote for the data: another run on it, in this one's sweep or "
             "ledger, was trained without noise. The figure further down is for this model alone."
         ]
+    ledger = facts["ledger"]
     others = {
+        "all that its parent model's statement counts": len(facts["particulars"]["run_ids"]) > 1,
         "the search that picked it": facts["search"],
         "the other runs of its sweep": facts["sweep"],
-        "all else in its ledger up to the date above": facts["ledger"],
+        f"all else in its ledger up to {ledger and ledger['date']}": ledger,
     }
     covered = "".join(f", and {name}" for name, found in others.items() if found) or " alone"
-    if any(each and each["has_other_guarantees"] for each in (facts["sweep"], facts["ledger"])):
+    if exceptions(facts):
         covered += ", with the exceptions that are named below"
     question = (
         f"whether one {record} was in the training data"
@@ -85,6 +88,26 @@ def _figure(facts: Statement) -> list[str]:
         f"the time can succeed at most {as_percent(facts['total_true_positive_rate'])} of the "
         "time. Blind guessing succeeds 1% of the time.",
     ]
+
+
+def exceptions(facts: Statement) -> list[str]:
+    """The runs that are known, but for which the total does not hold."""
+    own = facts["particulars"]["run_ids"]
+    others = [each for each in facts["runs_counted"] if each["id"] not in own]
+    found = [
+        f"{listing['left_out']:,} more run(s) of its {name} are listed apart and not counted: they "
+        "are not releasable, or mean something else by a record."
+        for name, listing in (("sweep", facts["sweep"]), ("ledger", facts["ledger"]))
+        if listing and listing["left_out"]
+    ]
+    if any(each["caveats"] for each in others):
+        found.append(
+            "The total does not hold for runs that have privacy.seed set or are TAN trials, and "
+            "it counts some."
+        )
+    if facts["copies"] == "merged" and not all(each["merges_copies"] for each in others):
+        found.append("Some of the runs take each copy of an image for a record of its own.")
+    return found
 
 
 def _large_delta(facts: Statement) -> list[str]:

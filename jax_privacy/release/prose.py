@@ -3,14 +3,16 @@
 import math
 from typing import Any
 
-from jax_privacy.files import markdown_text
 from jax_privacy.core import statistics
 from jax_privacy.core.accounting import Guarantee, round_up
+from jax_privacy.core.claims import ListedTotal, Search, Statement
 from jax_privacy.core.plan import RECORD_COUNT
 from jax_privacy.core.tradeoff import MU_DELTA, as_percent
+from jax_privacy.files import markdown_text
 from jax_privacy.release import plain_words
 from jax_privacy.release.plain_words import Items, Section
-from jax_privacy.core.claims import Search, Statement, TotalJson, total
+
+_MOST_RUNS_LISTED = 50
 
 
 def sections(facts: Statement) -> list[Section]:
@@ -27,6 +29,8 @@ def sections(facts: Statement) -> list[Section]:
         found.append(_sweep(sweep))
     if ledger := facts["ledger"]:
         found.append(_ledger(ledger))
+    if len(facts["runs_counted"]) > 1 or plain_words.exceptions(facts):
+        found.append(_all_runs(facts))
     checking = (
         "Run jax-privacy verify on this folder to recompute every figure here, and to check each "
         "file against its hash. Nothing is signed, so compare the statement's hash with one that "
@@ -42,7 +46,7 @@ def sections(facts: Statement) -> list[Section]:
 
 
 def as_markdown(facts: Statement) -> str:
-    claim = str(total(facts))
+    claim = str(Guarantee.from_json(facts["total"]))
     blocks = ["# Privacy statement"]
     for heading, paragraphs, items in sections(facts):
         blocks.append(f"## {heading}")
@@ -153,34 +157,50 @@ def _true_positive_rates(facts: Statement) -> Items:
     ]
 
 
-def _sweep(sweep: TotalJson) -> Section:
-    total = Guarantee.from_json(sweep)
-    paragraphs = [
-        f"This run is one of {sweep['runs']:,} that a sweep had planned or begun when this was "
-        f"written. Together they spend at most {total}. That is the figure to quote "
-        "if this model was picked by comparing them, or if their results are shown. It does not "
-        "cover a record that is evaluation data in any of them, as in cross-validation."
-    ]
-    if sweep["has_other_guarantees"]:
-        paragraphs.append(
-            "That total does not hold for the runs of the sweep that have privacy.seed set, are "
-            "TAN trials, or mean something else by a record, and it has some."
-        )
-    return "The sweep that it came from", paragraphs, []
+def _sweep(sweep: ListedTotal) -> Section:
+    text = (
+        f"This run is one of {sweep['runs']:,} that a sweep had planned or begun on "
+        f"{sweep['date']}. Together they spend at most {Guarantee.from_json(sweep)}, which holds "
+        "even if this model was picked by comparing them. It does not cover a record that is "
+        "evaluation data in any of them, as in cross-validation."
+    )
+    return "The sweep that it came from", [text], []
 
 
-def _ledger(ledger: TotalJson) -> Section:
+def _ledger(ledger: ListedTotal) -> Section:
+    whose = "the automatic ledger for its data's path" if ledger["is_automatic"] else "its ledger"
     paragraphs = [
-        f"When this was written, its ledger listed {ledger['runs']:,} run(s), searches and audits, "
-        f"this one among them. Together they spend at most {Guarantee.from_json(ledger)}. Later "
-        "entries add to that. It does not cover a record that is evaluation data in any of them."
+        f"On {ledger['date']}, {whose} counted {ledger['runs']:,} run(s), searches and audits. "
+        f"Together they spend at most {Guarantee.from_json(ledger)}. Later entries add to that. "
+        "It does not cover a record that is evaluation data in any of them."
     ]
-    if ledger["has_other_guarantees"]:
-        paragraphs.append(
-            "That total does not hold for the entries that have privacy.seed set, are TAN trials, "
-            "or take each copy of an image for a record, and it has some."
-        )
+    if limit := ledger["limit"]:
+        text = f"The ledger has a limit of ε = {limit['epsilon']:g} at δ = {limit['delta']}."
+        if limit["was_changed"]:
+            text += " That limit was changed after it was first set."
+        if limit["is_proven"]:
+            text += (
+                f" Each run was admitted by a {limit['rule'].upper()} filter, so the limit holds "
+                "even if runs were chosen by the results of earlier ones."
+            )
+        paragraphs.append(text)
     return "Its ledger", paragraphs, []
+
+
+def _all_runs(facts: Statement) -> Section:
+    total, runs = facts["total"], facts["runs_counted"]
+    text = (
+        f"The figure to quote, {Guarantee.from_json(total)}, counts each of these "
+        f"{total['runs']:,} run(s) once. It is at the smallest δ of any, and takes them as if they "
+        "had been planned together."
+    )
+    listed = [
+        ("", " ".join(filter(None, (each["kind"], each["id"][:8], each["date"]))))
+        for each in runs[:_MOST_RUNS_LISTED]
+    ]
+    if len(runs) > _MOST_RUNS_LISTED:
+        listed.append(("", "and the others in privacy.json"))
+    return "The runs that are counted", [text, *plain_words.exceptions(facts)], listed
 
 
 def _search(search: Search, facts: Statement) -> Section:

@@ -11,14 +11,13 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import files
-from jax_privacy.settings.flat import nest
-from jax_privacy.data import dataset
+from jax_privacy.data import dataset, ids
 from jax_privacy.data.dataset import Dataset
-from jax_privacy.data.people import ids
 from jax_privacy.data.settings import DataSettings, Rules
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
 from jax_privacy.release.contents import Release
+from jax_privacy.settings.flat import nest
 from jax_privacy.stored import runs as stored_runs
 
 _FILE = "private/trained_on.npz"
@@ -48,8 +47,7 @@ class TrainedOn:
     def beside(cls, release: Release) -> "TrainedOn | None":
         """None unless the release still lies in its run's folder."""
         run_id = release.run_ids[0]
-        # A model that was kept from the middle of the run lies one folder deeper.
-        for folder in release.folder.resolve().parents[:2]:
+        for folder in release.run_folders():
             with contextlib.suppress(OSError), np.load(folder / _FILE) as listed:
                 if listed["run_id"] == run_id:
                     return cls(listed["images"], listed["people"])

@@ -9,12 +9,12 @@ from typing import Any
 
 import safetensors
 
+from jax_privacy.core import claims
+from jax_privacy.core.plan import Plan
 from jax_privacy.errors import UserError
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.networks.custom import Custom
-from jax_privacy.core.plan import Plan
 from jax_privacy.release import prose
-from jax_privacy.core import claims as statement
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.release.contents import MODEL, PROSE, STATEMENT, WEIGHTS, Release, statement_sha256
 from jax_privacy.stored.releases import Stated
@@ -66,16 +66,17 @@ def _wrong_hashes(release: Release) -> list[str]:
 
 
 def _wrong_claims(stated: Stated, plan: Plan) -> list[str]:
-    claims, skipped = stated.written, stated.unstated_claims(plan)
-    expected = statement.facts(plan, statement.Circumstances.stated_in(stated.facts))
-    unknown = {name for name in claims if name not in expected and not name.endswith("_sha256")}
+    written, skipped, facts = stated.written, stated.unstated_claims(plan), stated.facts
+    todays = claims.claims(claims.receipt_in(facts), claims.RunDetails.stated_in(facts))
+    expected = stated.in_its_own_terms(todays, plan)
+    unknown = {name for name in written if name not in expected and not name.endswith("_sha256")}
     return [
         f"{name} is stated, but is no claim of its format"
         for name in sorted(unknown | stated.foreign_claims())
     ] + [
-        f"{name} is stated as {claims[name]!r}, but works out as {value!r}"
+        f"{name} is stated as {written[name]!r}, but works out as {value!r}"
         for name, value in expected.items()
-        if name not in skipped and not _agree(claims[name], value)
+        if name not in skipped and not _agree(written[name], value)
     ]
 
 

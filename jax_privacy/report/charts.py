@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from jax_privacy.tasks import resampling
 from jax_privacy.tasks.answers import Answers
 
 _STYLE: Any = {
@@ -53,31 +54,26 @@ def learning_curve(rows: list[dict[str, Any]], metric: str, title: str, factor: 
 
 def roc(answers: Answers, classes: Sequence[str]) -> list[Markup]:
     """No chart, or one with a curve for each of the first classes."""
-    from sklearn import metrics
-
     rankings = [each for each in answers.rankings() if answers.positive in (None, each[0])]
     if not rankings:
         return []
     with matplotlib.rc_context(_STYLE):
         figure, axes = _square("ROC curve", "1 − specificity", "sensitivity")
         for _, _, is_true, chances in rankings[:_MOST_CURVES]:
-            axes.plot(*metrics.roc_curve(is_true, chances)[:2], linewidth=1.3)
+            axes.plot(*resampling.roc_curve(is_true, chances), linewidth=1.3)
         _name_curves(axes, [classes[number] for number, *_ in rankings], "lower right")
         return [_inline(figure, "ROC curve")]
 
 
 def calibration(answers: Answers, classes: Sequence[str]) -> list[Markup]:
-    from sklearn.calibration import calibration_curve
-
     if not (forecasts := answers.forecasts()):
         return []
     with matplotlib.rc_context(_STYLE):
         figure, axes = _square("Calibration", "probability given", "share that were so")
         for _, is_true, chances in forecasts[:_MOST_CURVES]:
             bins = int(np.clip(len(chances) // 40, 2, 10))
-            seen, given = calibration_curve(
-                is_true, chances, pos_label=True, n_bins=bins, strategy="quantile"
-            )
+            parts = np.array_split(np.argsort(chances, kind="stable"), min(bins, len(chances)))
+            given, seen = ([each[part].mean() for part in parts] for each in (chances, is_true))
             axes.plot(given, seen, "o-", markersize=3, linewidth=1.3)
         names = ["the likeliest class" if answers.positive is None else classes[answers.positive]]
         if answers.labels.ndim > 1:

@@ -6,9 +6,10 @@ from typing import Any
 
 import jinja2
 
+from jax_privacy.core.accounting import Guarantee
+from jax_privacy.core.claims import Statement
 from jax_privacy.release import prose
 from jax_privacy.release.blueprint import Blueprint
-from jax_privacy.core.claims import Statement, total
 from jax_privacy.report import charts
 from jax_privacy.tasks import Scores, quality
 from jax_privacy.tasks.answers import Answers
@@ -55,7 +56,11 @@ def restated(html: str, stated: Statement) -> str:
 
 
 def _privacy(stated: Statement) -> dict[str, Any]:
-    return {"stated": stated, "guarantee": total(stated), "sections": prose.sections(stated)}
+    return {
+        "stated": stated,
+        "guarantee": Guarantee.from_json(stated["total"]),
+        "sections": prose.sections(stated),
+    }
 
 
 def _measurements(

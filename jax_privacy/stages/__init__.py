@@ -1,1 +1,1 @@
-"""Where a config becomes objects: the plan, the data, the model and its starting weights."""
+"""From settings to a planned run: `asked`, `data`, `network` and `planned`, each frozen."""

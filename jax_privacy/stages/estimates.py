@@ -8,12 +8,14 @@ from ml_collections import ConfigDict
 
 from jax_privacy import console
 from jax_privacy.core.plan import Plan
-from jax_privacy.stages import from_config
-from jax_privacy.stages.setup import Setup
+from jax_privacy.core.recipe import Recipe
 from jax_privacy.runtime import devices, gpu_pool, traffic
 from jax_privacy.runtime.cards import Card
+from jax_privacy.stages import from_config
+from jax_privacy.stages.data import Asked
+from jax_privacy.stages.network import Network
+from jax_privacy.stages.planned import Planned
 from jax_privacy.tuning import memory, path_timing, size_search
-from jax_privacy.core.recipe import Recipe
 
 COMPILING = "Now compiling, this takes a while the first time."
 
@@ -63,4 +65,4 @@ def on_card(config: ConfigDict, plan: Plan, card: Card) -> OnCard:
 
 def _recipe(config: ConfigDict, plan: Plan) -> Recipe:
     # A recipe needs only the features' shapes, so nothing is written to this folder.
-    return Setup(config, Path(os.devnull)).recipe(plan)
+    return Planned(Network.of(Asked(config, Path(os.devnull))), plan).recipe

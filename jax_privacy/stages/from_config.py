@@ -6,7 +6,7 @@ import inspect
 import optax
 from ml_collections import ConfigDict
 
-from jax_privacy.settings.flat import nest, storable
+from jax_privacy.core.plan import Plan
 from jax_privacy.data.augment import Augmentation, Preprocessing
 from jax_privacy.data.dataset import Dataset
 from jax_privacy.data.settings import DataSettings
@@ -17,7 +17,7 @@ from jax_privacy.models.architecture import Architecture, BuiltIn, Statistics
 from jax_privacy.models.model import Model
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.models.pretrained import Pretrained
-from jax_privacy.core.plan import Plan
+from jax_privacy.settings.flat import nest, storable
 from jax_privacy.stages import planning
 from jax_privacy.tasks import calibration
 from jax_privacy.training import optimizer

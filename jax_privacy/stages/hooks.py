@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from jax_privacy.settings import hooks, user_code
+from jax_privacy.core import clipping
 from jax_privacy.data.augment import Transform, self_mixup
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import Weights
-from jax_privacy.core import clipping
+from jax_privacy.settings import hooks, user_code
 
 _MOST_VIEWS = 8192
 

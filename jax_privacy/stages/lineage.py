@@ -8,18 +8,20 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import console
-from jax_privacy.data import dataset
+from jax_privacy.core.account import Entry
+from jax_privacy.core.accounting import Spend
+from jax_privacy.core.claims import Counted, RunDetails
+from jax_privacy.core.plan import PARENT, Plan
+from jax_privacy.data import dataset, ids
 from jax_privacy.data.dataset import Loader
-from jax_privacy.data.people import ids
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry as sources
 from jax_privacy.errors import UserError, listing
-from jax_privacy.core.accounting import Spend
-from jax_privacy.core.plan import PARENT, Plan
 from jax_privacy.release import trained_on, verification
 from jax_privacy.release.contents import Release
-from jax_privacy.core.claims import Circumstances
 from jax_privacy.stages.starting_weights import OWN_RELEASE
+from jax_privacy.stored import runs as stored
+from jax_privacy.stored.ledger import Ledger
 
 _NONE = np.zeros(0, "S16")
 
@@ -72,9 +74,27 @@ class Lineage:
         """Of the parent, of its own parent, and so on, as far as their budget is included."""
         return self._parent.run_ids if self._parent and self.events else []
 
-    @property
-    def circumstances(self) -> Circumstances | None:
-        return Circumstances.stated_in(self._parent.statement()) if self._parent else None
+    def entries(self, unit: str) -> list[Entry]:
+        """All that the parent's statement counts. `events` has made sure of their unit."""
+        if not (self._parent and self.events):
+            return []
+        its = RunDetails.stated_in(self._parent.statement())
+        # Its ledger as it is now names each run, where an earlier format gave only their sum.
+        if self.ledger and (account := Ledger.at(self.ledger).read()).get(self.run_ids[0]):
+            its = its.counting("ledger", Counted.of(account, 0))
+        folder = str(self._parent.folder.resolve())
+        return [
+            dataclasses.replace(each, unit=unit, kind="parent", folder=folder)
+            if each.id in self.run_ids
+            else dataclasses.replace(each, unit=unit)
+            for each in its.runs
+        ]
+
+    @functools.cached_property
+    def ledger(self) -> str | None:
+        """The path of the one that the parent named, if its run's folder is there to tell."""
+        folders = self._parent.run_folders() if self._parent and self.events else []
+        return next(filter(None, (stored.named_ledger(x, self.run_ids[0]) for x in folders)), None)
 
     def caveats(self) -> list[str]:
         parent = self._parent
@@ -83,11 +103,11 @@ class Lineage:
         reasons = parent.statement()["not_releasable_because"]
         return [f"Its parent model is not releasable. {reason}" for reason in reasons]
 
-    def with_parents_limits(self, plan: Plan, own: Circumstances) -> Circumstances:
+    def with_parents_limits(self, plan: Plan, own: RunDetails) -> RunDetails:
         """A statement that includes a parent's budget can claim no more than the parent's does."""
-        its = self.circumstances
-        if its is None:
+        if self._parent is None:
             return own
+        its = RunDetails.stated_in(self._parent.statement())
         is_unknown = its.has_unknown_ancestor or self._seen is None
         own = dataclasses.replace(own, has_unknown_ancestor=is_unknown)
         if not any(each.name.startswith(PARENT) for each in plan.others):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jax_privacy.data.augment import Augmentation
-from jax_privacy.core.records import Batch
+from jax_privacy.data.batch import Batch
 from jax_privacy.data.split import Split
 from jax_privacy.models.architecture import Arrays, BuiltIn, WithLinearHead
 from jax_privacy.models.lora import Lora

@@ -4,28 +4,30 @@ import bisect
 import copy
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ml_collections import ConfigDict
 
 from jax_privacy import console
-from jax_privacy.settings import validate
-from jax_privacy.settings.validation import batch_schedule
+from jax_privacy.core import mechanisms, statistics
+from jax_privacy.core.accounting import MOST_STEPS, NOISE_RANGE, Event, Spend, sigma_for
+from jax_privacy.core.plan import RECORD_COUNT, Plan
 from jax_privacy.data import dataset, doubts
 from jax_privacy.data.people.records import Unit
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays as array_source
 from jax_privacy.errors import UserError
+from jax_privacy.measuring import feature_statistics
 from jax_privacy.models.registry import NETWORKS
-from jax_privacy.core import mechanisms, statistics
-from jax_privacy.core.accounting import MOST_STEPS, NOISE_RANGE, Event, Spend, sigma_for
-from jax_privacy.core.plan import RECORD_COUNT, Plan
-from jax_privacy.core.secret import Secret
-from jax_privacy.stages.solve import solve
 from jax_privacy.release.contents import Release
+from jax_privacy.settings import validate
+from jax_privacy.settings.rules import batch_schedule
 from jax_privacy.stages import settling
 from jax_privacy.stages.lineage import Lineage
-from jax_privacy.measuring import feature_statistics
+from jax_privacy.stages.solve import solve
+
+if TYPE_CHECKING:
+    from jax_privacy.core.gate import Gate
 
 # Of the budget, unless privacy.statistics_noise_multiplier is set.
 _SHARES = {
@@ -56,6 +58,7 @@ class Outline(NamedTuple):
     # With the settings that were left to the data.
     config: ConfigDict
     unit: Unit
+    is_public: bool
 
 
 def plan(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Plan:
@@ -77,15 +80,18 @@ def outline(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Outlin
     found = preview(config, overview.records or config.data.num_examples, lineage)
     if dataset.is_at_hand(settings):  # Or else training checks it.
         lineage.require_unseen(settings, dataset.load)
-    return Outline(found, config, overview.unit)
+    return Outline(found, config, overview.unit, overview.public)
 
 
 def preview(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
-    return solved_plan(config, rounded_size(config, records), lineage)
+    """Spends nothing, and so has a rounded N where that is hidden."""
+    found = for_size(config, rounded_size(config, records), lineage)
+    warn_about(found, config)
+    return found
 
 
 def rounded_size(config: ConfigDict, records: int) -> int:
-    """Stands in for `size` where nothing may be spent. It is for the owner's eyes only."""
+    """Stands in for a noisy count where nothing may be spent. It is for the owner's eyes only."""
     return int(float(f"{records:.2g}")) if hides_size(config) else records
 
 
@@ -95,13 +101,11 @@ def hides_size(config: ConfigDict) -> bool:
     return bool(privacy.hide_size and privacy.mode == "private" and not config.data.num_examples)
 
 
-def size(config: ConfigDict, records: int, secret: Secret | None = None) -> int:
-    """The N to plan with. A noisy one is new at each call, so show none that is not paid for."""
-    if not hides_size(config):
-        return records
-    seed = config.privacy.seed
-    secret = secret or (Secret.fresh() if seed is None else Secret.from_seed(seed))
-    return statistics.private_count(records, _count_event(config), secret)
+def size(config: ConfigDict, gate: "Gate") -> int:
+    """The N to plan with. Show nothing that follows from a noisy one until it is paid for."""
+    if hides_size(config):
+        return gate.count(_count_event(config))
+    return int(gate.for_the_owner().train.record_numbers.max()) + 1
 
 
 def prior_events(config: ConfigDict, lineage: Lineage) -> tuple[Spend, ...]:
@@ -114,7 +118,7 @@ def _count_event(config: ConfigDict) -> Event:
     return statistics.event(_noise_for_share(whole, _SHARE_FOR_THE_COUNT), 1, RECORD_COUNT)
 
 
-def solved_plan(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
+def for_size(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
     """`records` is what `size` gave. A declared N takes its place."""
     count = config.data.num_examples or records
     if abs(records - count) > 0.25 * count:
@@ -122,9 +126,7 @@ def solved_plan(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
             f"data.num_examples is {count:,}, but the data differs from that by over 25%. The "
             "guarantee holds, but batches will not have the size that you asked for."
         )
-    found = solution(config, count, prior_events(config, lineage))
-    warn_about(found, config)
-    return found
+    return solution(config, count, prior_events(config, lineage))
 
 
 def at_epsilon(config: ConfigDict, epsilon: float) -> ConfigDict:

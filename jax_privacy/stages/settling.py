@@ -7,8 +7,8 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
+from jax_privacy.data import ids
 from jax_privacy.data.dataset import Overview
-from jax_privacy.data.people import ids
 from jax_privacy.data.settings import NO_COLUMN
 from jax_privacy.errors import choices, flag
 

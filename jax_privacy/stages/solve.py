@@ -7,9 +7,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jax_privacy.errors import UserError
 from jax_privacy.core.accounting import MOST_STEPS, NOISE_RANGE, sigma_for
 from jax_privacy.core.plan import Plan
+from jax_privacy.errors import UserError
 
 # σ is searched on a ladder of this many rungs per factor of ten, then cut to five digits.
 _RUNGS_PER_DECADE = 10_000
@@ -101,6 +101,11 @@ def largest_epsilon(total: Callable[[float], float], budget: float, guess: float
     last = math.ceil(2 * budget * _EPSILON_RUNGS_PER_UNIT)
     rung = _last_within(cost, budget, guess * _EPSILON_RUNGS_PER_UNIT, last, _PROPORTIONAL)
     return rung / _EPSILON_RUNGS_PER_UNIT if rung and cost(rung) else 0.0
+
+
+def largest_fitting(share: Callable[[float], float], limit: float) -> float:
+    """The largest ε for which a ledger with this limit has a `share` of at most 1 in use."""
+    return largest_epsilon(lambda epsilon: share(epsilon) * limit, limit, guess=limit / 2)
 
 
 def _last_within(

@@ -5,12 +5,12 @@ import hashlib
 import numpy as np
 from ml_collections import ConfigDict
 
+from jax_privacy.core.accounting import Guarantee
 from jax_privacy.models import pretrained
 from jax_privacy.models.architecture import Arrays, BuiltIn
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.model import Model
 from jax_privacy.models.pretrained import Pretrained
-from jax_privacy.core.accounting import Guarantee
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.release.contents import Release
 

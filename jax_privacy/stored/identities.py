@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any, TypedDict
 
-from jax_privacy.settings import base_config, identity
 from jax_privacy.data.settings import NO_COLUMN, Rules
+from jax_privacy.settings import base_config, identity
 
 # The defaults up to release 0.2.0, where today's differ or mean something else.
 _EARLIER_DEFAULTS: dict[str, Any] = {

@@ -3,15 +3,24 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from jax_privacy import files
-from jax_privacy.core.accounting import Guarantee, for_the_grid, gaussian_sigma
+from jax_privacy.core.account import Entry
+from jax_privacy.core.accounting import (
+    Guarantee,
+    account,
+    for_the_grid,
+    gaussian_sigma,
+    spend_from_json,
+)
 from jax_privacy.core.plan import PARENT, Plan
-from jax_privacy.core.tradeoff import as_percent
+from jax_privacy.core.tradeoff import Profile, as_percent
 
 # Of the release as a whole. It is stored in the statement and in the weights.
-VERSION = 4
+VERSION = 5
 _SINCE_2 = {
     "copies": "kept",
     "num_examples_source": "counted",
@@ -20,6 +29,7 @@ _SINCE_2 = {
     "sweep": None,
 }
 _SINCE_3 = {"ledger": None, "search": None, "clipping": "flat", "mu": None, "mu_gap": None}
+_SINCE_5 = ("runs_counted", "total")
 _TOTALS = ("total_epsilon", "total_true_positive_rate")
 _UNCHECKED_IN_1 = (
     "the names and order of the classes, and the preprocessing, in model.json",
@@ -45,13 +55,31 @@ class Stated:
     def facts(self) -> Any:
         """With today's keys. What it did not state is at the value that claims least."""
         written = self.written
-        if self._version > 2:
-            return dict(written)
-        ancestors = max((x["name"].count(PARENT) for x in written["other_mechanisms"]), default=0)
-        # It had no id, so its weights stand for its run.
-        run_ids = [written["weights_sha256"] + "/parent" * n for n in range(1 + ancestors)]
-        blank = dict.fromkeys(("owner", "dataset", "purpose", "person", "date"), "")
-        return {**_SINCE_2, **_SINCE_3, "particulars": {**blank, "run_ids": run_ids}, **written}
+        if self._version < 3:
+            names = (each["name"] for each in written["other_mechanisms"])
+            ancestors = max((name.count(PARENT) for name in names), default=0)
+            # It had no id, so its weights stand for its run.
+            run_ids = [written["weights_sha256"] + "/parent" * n for n in range(1 + ancestors)]
+            blank = dict.fromkeys(("owner", "dataset", "purpose", "person", "date"), "")
+            notes = {"particulars": {**blank, "run_ids": run_ids}}
+            written = {**_SINCE_2, **_SINCE_3, **notes, **written}
+        return dict(written) if self._version > 4 else {**written, **_as_entries(written)}
+
+    def in_its_own_terms(self, claims: Any, plan: Plan) -> Any:
+        """Today's claims, with the totals as its format worked them out: each from one pool."""
+        if self._version > 4:
+            return claims
+        found, pools = dict.fromkeys(("sweep", "ledger")), []
+        for name in found:
+            if stated := self.written.get(name):
+                pools.append([*map(spend_from_json, stated["other_mechanisms"]), *plan.events])
+                found[name] = {**stated, **account(pools[-1], plan.delta, "pld").as_json()}
+        totals = [account(each, plan.delta, "pld") for each in pools]
+        largest = max([plan.guarantee, *totals], key=lambda each: each.epsilon)
+        profiles = (Profile.of(each, plan.delta) for each in pools or [list(plan.events)])
+        rate = max(float(each.best_true_positive_rates(np.array([0.01]))[0]) for each in profiles)
+        found |= {"total_epsilon": largest.as_json()["epsilon"], "total_true_positive_rate": rate}
+        return {name: x for name, x in (claims | found).items() if name not in _SINCE_5}
 
     @property
     def is_sealed(self) -> bool:
@@ -141,3 +169,48 @@ class Stated:
         if written["accountant"] == "pld" and gaussian_sigma(plan.events) is None:
             figures += ["epsilon", "accountant"]
         return figures
+
+
+def _as_entries(written: Any) -> dict[str, Any]:
+    """Up to format 4, the names of events told their generation, and other runs were one pool."""
+    ids, own = written["particulars"]["run_ids"], Guarantee.from_json(written)
+    events = [(min(x.name.count(PARENT), len(ids) - 1), x) for x in Plan.from_json(written).events]
+    run = Entry(
+        ids[0],
+        written["group_column"] or "image",
+        (),
+        own,
+        caveats=tuple(written["not_releasable_because"]) if math.isfinite(own.epsilon) else (),
+        counts_records=written["num_examples_source"] == "counted",
+        merges_copies=written["copies"] == "merged",
+        date=written["particulars"]["date"],
+    )
+    entries = [
+        dataclasses.replace(
+            run,
+            id=each,
+            events=tuple(x for at, x in events if at == generation),
+            parents=tuple(ids[generation + 1 :]),
+        )
+        for generation, each in enumerate(ids)
+    ][::-1]
+    found: dict[str, Any] = {}
+    totals = [{**own.as_json(), "runs": len(ids)}]
+    for name in ("sweep", "ledger"):
+        if stated := written[name]:
+            rest = dataclasses.replace(
+                run,
+                id=f"{ids[0]}/{name}",
+                kind=f"the rest of a {name}",
+                events=tuple(map(spend_from_json, stated["other_mechanisms"])),
+                guarantee=Guarantee.from_json(stated),
+                caveats=("Some have no guarantee.",) * bool(stated["has_other_guarantees"]),
+                counts_records=bool(stated["counts_records"]),
+                runs=max(stated["runs"] - (len(ids) if name == "ledger" else 1), 0),
+            )
+            entries.append(rest)
+            totals.append({**rest.guarantee.as_json(), "runs": stated["runs"]})
+            listing = {"run_ids": [*ids, rest.id], "date": run.date, "left_out": 0}
+            found[name] = {**totals[-1], **listing, "is_automatic": False, "limit": None}
+    total = max(totals, key=lambda each: Guarantee.from_json(cast(Any, each)).epsilon)
+    return {**found, "runs_counted": [each.as_json() for each in entries], "total": total}

@@ -7,15 +7,15 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from jax_privacy.core.recipe import Recipe
 from jax_privacy.data import copies
+from jax_privacy.data.batch import Batch
 from jax_privacy.data.dataset import Dataset
-from jax_privacy.core.records import Batch
 from jax_privacy.errors import UserError
 from jax_privacy.runtime import devices
 from jax_privacy.stored.runs import RunRecord
-from jax_privacy.tuning import made_up
 from jax_privacy.training.layout import Layout
-from jax_privacy.core.recipe import Recipe
+from jax_privacy.tuning import made_up
 
 
 def require_safe(

@@ -1,24 +1,27 @@
 """A run's JSON files, and an audit's."""
 
+import contextlib
 from pathlib import Path
 from typing import Any, NotRequired, cast
 
 from jax_privacy import files
 from jax_privacy.core import statistics
 from jax_privacy.core.plan import PlanJson
-from jax_privacy.stored import identities
+from jax_privacy.errors import UserError
+from jax_privacy.stored import identities, sweeps
 from jax_privacy.stored.identities import Identity
+from jax_privacy.stored.ledger import Entered
 from jax_privacy.tasks import Metrics
 from jax_privacy.tasks.quality import UNMEASURED, Quality
 
-RECORD, RECORD_VERSION = "private/run.json", 3
+RECORD, RECORD_VERSION = "private/run.json", 4
 CONFIG, CONFIG_VERSION = "config.json", 1
 RESULT, RESULT_VERSION = "result.json", 1
 CALIBRATION, CALIBRATION_VERSION = "private/calibration.json", 1
-AUDIT_RECORD_VERSION, AUDIT_RESULT_VERSION = 3, 1
+AUDIT_RECORD_VERSION, AUDIT_RESULT_VERSION = 4, 1
 
 
-class RunRecord(Identity):
+class RunRecord(Identity, Entered):
     """private/run.json: how the run began, which a resume must keep to."""
 
     # Unlike a statement's, its accountant is the one that was asked for.
@@ -27,9 +30,8 @@ class RunRecord(Identity):
     cached_features: bool
     # The evaluation split's fingerprint; None if there is no such split, and "" if it is not known.
     evaluation: str | None
-    # How a ledger knows the run, or "" if it has yet to get an id; and the ledger that it is in.
-    id: str
-    ledger: str | None
+    # The statistics that were drawn before their answers were stored.
+    drawn: list[str]
     # For `resuming`, in a record that it has yet to pass.
     unchecked: NotRequired[bool]
 
@@ -58,6 +60,9 @@ def record(folder: Path) -> RunRecord | None:
     version, found = files.read_versioned(folder / RECORD, RECORD_VERSION)
     if version == RECORD_VERSION:
         return cast(RunRecord, identities.current(found))
+    found |= {"automatic_ledger": None, "drawn": _drawn_by(folder)}
+    if version == 3:
+        return cast(RunRecord, identities.current(found))
     found = {"evaluation": "", "id": "", "ledger": None, "merges_copies": False, **found}
     found = identities.up_to_0_2(found, found.pop("merges_copies"))
     settings, settled = found["settings"], found["kept"]["settled"]
@@ -75,6 +80,22 @@ def record(folder: Path) -> RunRecord | None:
                 "Version 0.1.0 read no groups and no valid arrays: remove any to resume."
             )
     return cast(RunRecord, found)
+
+
+def _drawn_by(folder: Path) -> list[str]:
+    """Up to format 3, only a checkpoint or a calibration shows what has been measured."""
+    has_updates = any(x.name.isdigit() for x in (folder / "private" / "checkpoints").glob("*"))
+    before = [statistics.MEANS, statistics.COVARIANCE, statistics.CLASS_COUNTS] * has_updates
+    return before + [statistics.CALIBRATION] * (folder / CALIBRATION).exists()
+
+
+def named_ledger(folder: Path, run_id: str) -> str | None:
+    """The ledger of the run or search in that folder, if it has this id."""
+    with contextlib.suppress(UserError, OSError):
+        found = sweeps.search(folder) if (folder / sweeps.SEARCH).exists() else record(folder)
+        if found and found["id"] == run_id:
+            return found["ledger"]
+    return None
 
 
 def hint(begun: Identity) -> list[str]:
@@ -101,10 +122,11 @@ def result(folder: Path, curve: Any) -> Result | None:
 def audit_record(path: Path) -> Any:
     """An `Identity` with an `id`, which is "" for an audit from before there were ledgers."""
     version, found = files.read_versioned(path, AUDIT_RECORD_VERSION)
-    if version == AUDIT_RECORD_VERSION:
-        return identities.current(found)
+    unstated = {"id": "", "ledger": None, "automatic_ledger": None}
+    if version >= 3:
+        return identities.current(unstated | found)
     return identities.up_to_0_2(
-        {"id": "", **(found if version > 1 else {"settings": found, "fingerprints": {}})}
+        {**unstated, **(found if version > 1 else {"settings": found, "fingerprints": {}})}
     )
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from jax_privacy import files
 from jax_privacy.stored import identities
 
-INDEX, INDEX_VERSION = "sweep.json", 2
-SEARCH, SEARCH_VERSION = "private/search.json", 2
+INDEX, INDEX_VERSION = "sweep.json", 3
+SEARCH, SEARCH_VERSION = "private/search.json", 3
 # Of the plan that marks a run as begun.
 MARK_VERSION = 1
 
@@ -16,6 +16,11 @@ def index(folder: Path) -> Any:
     """A row's `begun_as`, if it has one, is the `Identity` that its runs are to begin with."""
     version, found = files.read_versioned(folder / INDEX, INDEX_VERSION)
     if version == INDEX_VERSION:
+        return found
+    # A run that has begun has its id in its own record.
+    for name, facts in found["runs"].items():
+        facts |= {"id": files.json_sha256({str(folder.resolve()): name})[:32], "ancestors": []}
+    if version == 2:
         return found
     rows = []
     for row in found["rows"]:
@@ -37,5 +42,6 @@ def index(folder: Path) -> Any:
 
 def search(folder: Path) -> Any:
     version, found = files.read_versioned(folder / SEARCH, SEARCH_VERSION)
-    upgrade = identities.current if version == SEARCH_VERSION else identities.up_to_0_2
-    return {**found, "rows": list(map(upgrade, found["rows"]))}
+    upgrade = identities.current if version >= 2 else identities.up_to_0_2
+    unstated = {"automatic_ledger": None, "is_entered": True}
+    return {**unstated, **found, "rows": list(map(upgrade, found["rows"]))}

@@ -1,7 +1,6 @@
 """How good a model is, in figures that a rare class cannot flatter, with their intervals."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
@@ -99,29 +98,8 @@ def in_words(figures: Mapping[str, Any], name: str) -> str:
 
 
 def counted(answers: Answers) -> Counts:
-    """By scikit-learn. `resampling` has a quicker way for many samples at once."""
-    from sklearn import metrics
-
-    labels, predicted, numbers = answers.labels, answers.predicted, np.arange(answers.classes)
-    with warnings.catch_warnings(action="ignore"):  # Of classes that have no images, or no others.
-        if labels.ndim == 1:
-            tables = metrics.multilabel_confusion_matrix(labels, predicted, labels=numbers)
-        else:
-            # An unknown answer is -1, which `labels` leaves out.
-            tables = np.array(
-                [
-                    metrics.confusion_matrix(true, said, labels=[0, 1])
-                    if (true >= 0).any()
-                    else np.zeros((2, 2))
-                    for true, said in zip(labels.T, predicted.T, strict=True)
-                ]
-            )
-    aucs = np.full(answers.classes, np.nan)
-    for number, _, is_true, chances in answers.rankings():
-        aucs[number] = metrics.roc_auc_score(is_true, chances)
-    (true_no, false_yes), (false_no, true_yes) = tables.transpose(1, 2, 0)
-    gaps = resampling.calibration_errors(answers, np.ones((1, len(labels))))[0]
-    return Counts(true_yes, false_yes, false_no, true_no, aucs, gaps)
+    once = resampling.weighted_counts(answers, np.ones((1, len(answers.labels))))
+    return Counts(*(each[0] for each in once))
 
 
 def _figures(answers: Answers, counts: Counts) -> dict[str, float | None]:

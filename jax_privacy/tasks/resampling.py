@@ -110,6 +110,17 @@ def calibration_errors(answers: Answers, weights: np.ndarray) -> np.ndarray:
     return np.mean(errors, axis=0) if errors else np.full(len(weights), np.nan)
 
 
+def roc_curve(is_true: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rates of false and true positives, at each threshold from the highest down."""
+    order = np.argsort(-scores, kind="stable")
+    ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
+    false, true = (
+        np.append(0, np.cumsum(each[order])[ends]) / max(each.sum(), 1)
+        for each in (~is_true, is_true)
+    )
+    return false, true
+
+
 def _auc(
     weights: np.ndarray, known: np.ndarray, is_true: np.ndarray, chances: np.ndarray
 ) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""From a plan, a model and records to trained weights."""
+"""What an update computes and how it is laid out, and running a model over a split."""

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jax_privacy.data.augment import WORDS_PER_VIEW, Transform, Views
-from jax_privacy.core.records import Batch
+from jax_privacy.data.batch import Batch
 from jax_privacy.models.model import Mode, Model, Weights
 from jax_privacy.tasks import SINGLE_LABEL, Task
 from jax_privacy.training.layout import Layout

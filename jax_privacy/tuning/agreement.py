@@ -9,14 +9,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jax_privacy.core.records import Batch
+from jax_privacy.core.recipe import Recipe, State
+from jax_privacy.core.updater import Updater, accumulate, total_shapes
+from jax_privacy.data.batch import Batch
 from jax_privacy.models.kernels import XLA
 from jax_privacy.models.model import Weights
 from jax_privacy.runtime import devices
-from jax_privacy.tuning import made_up, memory
 from jax_privacy.training.layout import Layout
-from jax_privacy.core.recipe import Recipe, State
-from jax_privacy.core.updater import Updater, accumulate, total_shapes
+from jax_privacy.tuning import made_up, memory
 
 # The relative rounding of a product's inputs. An accelerator's float32 products may be bfloat16
 # ones (a TPU) or TF32 (a GPU), so one figure serves both precisions.

@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from jax_privacy import console
+from jax_privacy.core.recipe import Recipe
+from jax_privacy.core.updater import total_shapes, way_to_accumulate
 from jax_privacy.errors import first_line
 from jax_privacy.models.kernels import CUDNN, Backend, filter_gradients
 from jax_privacy.models.kernels.filter_gradients import Geometry
@@ -16,8 +18,6 @@ from jax_privacy.models.kernels.gpu import cudnn_with
 from jax_privacy.runtime import devices
 from jax_privacy.training.layout import Layout
 from jax_privacy.tuning.memo import Memo
-from jax_privacy.core.recipe import Recipe
-from jax_privacy.core.updater import total_shapes, way_to_accumulate
 
 # No layer's timing starts after this. The heaviest go first, and a later run times the rest.
 _MOST_SECONDS = 45

@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 
-from jax_privacy.core.records import Batch
 from jax_privacy.core.recipe import Recipe, State
+from jax_privacy.data.batch import Batch
 
 
 def records(recipe: Recipe, count: int) -> Batch:

@@ -15,15 +15,15 @@ from typing import Any
 import jax
 import psutil
 
-from jax_privacy.core.records import Batch
-from jax_privacy.models.model import Weights
-from jax_privacy.runtime import devices, traffic
-from jax_privacy.runtime.gpu_pool import GB
-from jax_privacy.training.layout import Layout
 from jax_privacy.core.noise_supply import bytes_kept
 from jax_privacy.core.recipe import Recipe, State
 from jax_privacy.core.trainer import CALLS_IN_MEMORY, is_out_of_memory
 from jax_privacy.core.updater import Updater
+from jax_privacy.data.batch import Batch
+from jax_privacy.models.model import Weights
+from jax_privacy.runtime import devices, traffic
+from jax_privacy.runtime.gpu_pool import GB
+from jax_privacy.training.layout import Layout
 
 # Fragmentation and libraries' workspaces take the rest.
 USABLE_SHARE = 0.9

@@ -10,16 +10,16 @@ import jax
 import numpy as np
 
 from jax_privacy import console
+from jax_privacy.core.recipe import Recipe
+from jax_privacy.core.updater import Updater
 from jax_privacy.errors import RunError, UserError, first_line
 from jax_privacy.models.kernels import CANDIDATES, CUDNN, XLA
 from jax_privacy.runtime import devices, hosts
+from jax_privacy.training.layout import Layout
 from jax_privacy.tuning import layer_timing, made_up, memory, size_search
 from jax_privacy.tuning.agreement import Reference
-from jax_privacy.training.layout import Layout
 from jax_privacy.tuning.memo import Memo
 from jax_privacy.tuning.memory import Estimate
-from jax_privacy.core.recipe import Recipe
-from jax_privacy.core.updater import Updater
 
 Compiled = tuple[Updater, Estimate]
 Value = TypeVar("Value")

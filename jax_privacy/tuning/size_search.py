@@ -7,13 +7,13 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jax_privacy.errors import UserError
-from jax_privacy.runtime import devices
-from jax_privacy.tuning import memory
-from jax_privacy.training.layout import Layout
-from jax_privacy.tuning.memory import Estimate, gigabytes
 from jax_privacy.core.recipe import Recipe
 from jax_privacy.core.updater import Updater
+from jax_privacy.errors import UserError
+from jax_privacy.runtime import devices
+from jax_privacy.training.layout import Layout
+from jax_privacy.tuning import memory
+from jax_privacy.tuning.memory import Estimate, gigabytes
 
 MOST_COMPILATIONS = 3
 _STEPS_PER_CALL_ON_CPU = 32

@@ -17,17 +17,16 @@ import stretch
 from ml_collections import ConfigDict
 
 import jax_privacy
-from jax_privacy.settings import override
+from jax_privacy.core.updater import Updater
 from jax_privacy.models.kernels import CUDNN, XLA
-from jax_privacy.core.secret import Secret
-from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime import devices
+from jax_privacy.settings import override
+from jax_privacy.stages.data import Asked
+from jax_privacy.stages.planned import Planned
+from jax_privacy.training.layout import Layout
 from jax_privacy.tuning import layer_timing, made_up, memory, path_timing, size_search
 from jax_privacy.tuning.agreement import Reference
-from jax_privacy.training.layout import Layout
 from jax_privacy.tuning.memo import Memo
-from jax_privacy.core.trainer import Trainer
-from jax_privacy.core.updater import Updater
 
 MAIN_WORKLOAD = "wrn-16-4-k16"
 # Of the clipped sum's length. Rounding flips some ReLUs, so the error is about its square root.
@@ -61,9 +60,9 @@ class Job:
         return config
 
     def opened(self, precision="bfloat16"):
-        """The recipe, and the records to train on."""
-        setup = Setup(self.changed({"training.precision": precision}))
-        return setup.recipe(setup.solve()), setup.records()
+        """The recipe, and the gate to train through."""
+        stage = Planned.of(Asked(self.changed({"training.precision": precision})))
+        return stage.recipe, stage.network.data.gate.opened(stage.plan)
 
 
 def run(row, job):
@@ -92,10 +91,10 @@ def usual_layout(conv=None):
 
 def training(job, precision, conv=None):
     """The real trainer at its real step size, and then its step against the CPU's reference."""
-    recipe, records = job.opened(precision)
+    recipe, gate = job.opened(precision)
     requested, started = usual_layout(conv), time.monotonic()
     updater, needed = size_search.search(recipe, requested, path_timing.room_under(0))
-    yield "", timed(job, updater, needed, records, started)
+    yield "", timed(job, updater, needed, gate, started)
     reference = Reference(recipe, updater.layout)
     error, wrong = reference.difference(updater)
     if precision == "float32" and not devices.on_cpu():
@@ -108,16 +107,16 @@ def training(job, precision, conv=None):
 
 def tuned(job):
     """As `train` does it. That fills the caches, so the real run then starts at once."""
-    (recipe, records), started = job.opened(), time.monotonic()
+    (recipe, gate), started = job.opened(), time.monotonic()
     updater, needed = path_timing.choose(recipe, Layout(0, 0, "auto"), 0)
-    yield "", timed(job, updater, needed, records, started)
+    yield "", timed(job, updater, needed, gate, started)
 
 
-def timed(job, updater, needed, records, started):
+def timed(job, updater, needed, gate, started):
     recipe = updater.recipe
     updater.compile()
     seconds_to_start = time.monotonic() - started
-    with Trainer(updater, records, Secret.fresh(), made_up.state(recipe)) as trainer:
+    with gate.trainer(updater, made_up.state(recipe)) as trainer:
         rate = stretch.views_per_second(trainer, job.seconds)
     views = recipe.plan.examples * recipe.views_per_record
     return {
@@ -193,12 +192,12 @@ def baseline(job, per_record):
 
 def under_a_limit(job):
     """One update in the layout that is chosen for a small memory limit."""
-    recipe, records = job.opened()
+    recipe, gate = job.opened()
     room = path_timing.room_under(job.limit_gb)
     requested = path_timing.with_likeliest_path(Layout(0, 0, "auto"))
     updater, needed = size_search.search(recipe, requested, room)
     after_tuning = peak_bytes()  # Tuning kernels draws on the same pool.
-    with Trainer(updater, records, Secret.fresh(), made_up.state(recipe)) as trainer:
+    with gate.trainer(updater, made_up.state(recipe)) as trainer:
         trainer.update()
     peak = peak_bytes()
     figures = {

@@ -11,10 +11,12 @@ import ours
 import protocol
 
 import jax_privacy
-from jax_privacy.settings import override
 from jax_privacy.models.model import Mode
-from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime import devices
+from jax_privacy.settings import override
+from jax_privacy.stages.data import Asked
+from jax_privacy.stages.network import Network
+from jax_privacy.stages.planned import Planned
 from jax_privacy.training.evaluation import Evaluator
 
 FOLDER = tempfile.TemporaryDirectory()
@@ -44,7 +46,7 @@ def unclipped(network, **sizes):
 
 def plain_jax(network, batch_size):
     """The same model under `jax.jit`, on one batch that is already on the device."""
-    model = Setup(unclipped_config(network)).model
+    model = Network.of(Asked(unclipped_config(network))).model
     images = jax.random.normal(jax.random.key(0), (batch_size, *model.input_shape))
     labels, weights = np.arange(batch_size) % CLASSES, jax.device_put(model.initial_weights(0))
 
@@ -112,8 +114,8 @@ def backbone_config(model, size, **changes):
 def features(model, size):
     devices.start()
     config = backbone_config(model, size, **{"model.trainable": "head"})
-    setup = Setup(config, Path(FOLDER.name))
-    cache, images = setup.pipeline.cache, setup.data.train
+    stage = Planned.of(Asked(config, Path(FOLDER.name)))
+    cache, images = stage.pipeline.cache, stage.network.data.gate.for_the_owner().train
     evaluator = Evaluator.of_images(cache.extractor, cache.preprocessing)
     weights = evaluator.devices.replicate(cache.weights)
     batches = evaluator.outputs(weights, lambda at: images.read(at % len(images)), 10**7)

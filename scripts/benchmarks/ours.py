@@ -7,13 +7,12 @@ import numpy as np
 import protocol
 
 import jax_privacy
-from jax_privacy.settings import override
-from jax_privacy.core.secret import Secret
-from jax_privacy.stages import from_config
-from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime import devices
+from jax_privacy.settings import override
+from jax_privacy.stages import from_config
+from jax_privacy.stages.data import Asked
+from jax_privacy.stages.planned import Planned
 from jax_privacy.tuning import memory, path_timing
-from jax_privacy.core.trainer import Trainer
 
 
 def made_up_data(folder, records, image):
@@ -50,16 +49,15 @@ def config_for(workload, folder, records=2500, **changes):
 
 def trainer_for(config, **options):
     devices.start_for_training(config.training.memory_limit_gb)
-    setup = Setup(config, **options)
-    recipe = setup.recipe(setup.solve())
+    stage = Planned.of(Asked(config, **options))
+    recipe = stage.recipe
     updater, _ = path_timing.choose(
         recipe, from_config.requested_layout(config), config.training.memory_limit_gb
     )
     updater.compile()
     memory.release_unused()
-    secret = Secret.fresh()
-    start = recipe.initial_state(setup.initial_weights(recipe.plan, secret))
-    return Trainer(updater, setup.records(), secret, start)
+    gate = stage.inputs(stage.network.data.gate.opened(stage.plan))
+    return gate.trainer(updater, recipe.initial_state(stage.initial_weights(gate)))
 
 
 if __name__ == "__main__":

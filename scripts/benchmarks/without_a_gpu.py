@@ -9,15 +9,14 @@ import jax
 import numpy as np
 import stretch
 
-from jax_privacy.models.kernels.filter_gradients import WIDEST_GROUP
-from jax_privacy.core.secret import Secret
-from jax_privacy.stages import estimates
-from jax_privacy.stages.setup import Setup
-from jax_privacy.runtime import cards, devices, traffic
-from jax_privacy.tuning import made_up
-from jax_privacy.training.layout import Layout
-from jax_privacy.core.trainer import Trainer
 from jax_privacy.core.updater import Updater
+from jax_privacy.models.kernels.filter_gradients import WIDEST_GROUP
+from jax_privacy.runtime import cards, devices, traffic
+from jax_privacy.stages import estimates
+from jax_privacy.stages.data import Asked
+from jax_privacy.stages.planned import Planned
+from jax_privacy.training.layout import Layout
+from jax_privacy.tuning import made_up
 
 RECORDS_PER_STEP = 128
 MOST_MEGABYTES_PER_VIEW = {"bfloat16": 22, "float32": 44}
@@ -45,7 +44,7 @@ class IdleUpdater(Updater):
 def traffic_is_low(config, paths):
     print("| Path | Precision | MB a view | Widest window | Widest group | Memory | Floor |")
     print("|---" * 7 + "|")
-    plan, met = Setup(config).solve(), True
+    plan, met = Planned.of(Asked(config)).plan, True
     config.training.per_device_batch_size = RECORDS_PER_STEP
     for path in paths:
         for precision, most in MOST_MEGABYTES_PER_VIEW.items():
@@ -64,13 +63,15 @@ def traffic_is_low(config, paths):
 
 
 def host_keeps_up(config):
-    setup = Setup(config)
-    recipe = setup.recipe(setup.solve())
+    stage = Planned.of(Asked(config))
+    recipe = stage.recipe
     updater, rates = IdleUpdater(recipe, Layout(1, RECORDS_PER_STEP, "cudnn")), []
     for _ in range(3):
         # The host makes noise ahead only for an accelerator.
         with mock.patch.object(devices, "platform", return_value="gpu"):
-            trainer = Trainer(updater, setup.records(), Secret.fresh(), made_up.state(recipe))
+            trainer = stage.network.data.gate.opened(stage.plan).trainer(
+                updater, made_up.state(recipe)
+            )
         with trainer:
             rates.append(stretch.views_per_second(trainer, 10))
     rate = np.median(rates)

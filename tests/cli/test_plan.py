@@ -5,8 +5,8 @@ import pytest
 
 import jax_privacy
 from jax_privacy import cli
-from jax_privacy.settings.loading import shipped
 from jax_privacy.runtime.devices import Devices
+from jax_privacy.settings.loading import shipped
 from tests.helpers import ROOT, tiny_flags
 
 EPS1 = f"--config={ROOT}/configs/cifar10_wrn_16_4_eps1.py"
@@ -155,3 +155,13 @@ def test_output_survives_a_locale_without_greek(monkeypatch):
     )
     assert cli.main(["plan", "--config=quickstart"]) == 0
     assert rb"\u03b5 = 7.99" in output.buffer.getvalue()
+
+
+def test_flags_may_come_from_a_file_and_in_any_of_their_spellings(command, tmp_path):
+    (tmp_path / "flags").write_text("# mine\n--config=quickstart\n--config.data.classes=007,b\n")
+    more = ["--config.seed", "3", "--noconfig.augment.flip", "--config.task.balance"]
+    shown = command("plan", "--flagfile=flags", *more, "--settings").out.splitlines()
+    assert {"data.classes = ['007', 'b']", "seed = 3", "augment.flip = False"} <= {*shown}
+    assert "task.balance = True" in shown
+    for wrong in ("--flagfile=missing", "--config.options.a b=1", "--config.options.=1"):
+        assert command("plan", "--config=quickstart", wrong).status == 2

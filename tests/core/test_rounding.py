@@ -7,7 +7,6 @@ import pytest
 
 from jax_privacy.core import statistics
 from jax_privacy.core.plan import Plan
-from jax_privacy.core.secret import Secret
 from tests import toys
 
 GRADIENTS = np.random.default_rng(0).normal(0, 0.01, (8, 1000))
@@ -24,7 +23,8 @@ def of_an_update(sigma, rounds):
 def of_a_statistic(sigma, rounds):
     spent = (statistics.event(sigma, 1, statistics.MEANS),)
     plan = Plan(8, 1, 1, 1.0, 1.0, 1e-5, "rdp", spent, rounds_noise=rounds)
-    return statistics.private_sum([GRADIENTS], 1.0, plan, Secret.from_seed(0), statistics.MEANS)
+    gate = toys.gate_for(GRADIENTS, plan)
+    return gate.sum_of_records(statistics.MEANS, 0, lambda batch: batch.inputs[:, 0], 1.0)
 
 
 @pytest.mark.slow

@@ -15,12 +15,11 @@ from PIL import Image
 
 import jax_privacy
 from jax_privacy import UserError
-from jax_privacy.core.secret import Secret
-from jax_privacy.stages.setup import Setup
-from jax_privacy.runtime.devices import first_copy
 from jax_privacy.core import batches, trainer
-from jax_privacy.training.layout import Layout
+from jax_privacy.core.secret import Secret
 from jax_privacy.core.updater import Updater
+from jax_privacy.runtime.devices import first_copy
+from jax_privacy.training.layout import Layout
 from tests import helpers, own
 
 
@@ -76,16 +75,16 @@ def summed(records, model, grouped):
             "privacy.clip_norm": 1e-6,
             "training.batch_size": 4,
         }
-        setup = Setup(helpers.tiny_config(settings))
-        recipe, secret = setup.recipe(setup.solve()), Secret.from_seed(0)
+        stage = helpers.planned(helpers.tiny_config(settings))
+        recipe, secret = stage.recipe, Secret.from_seed(0)
         key = model, recipe.record.inputs.shape
         if key not in COMPILED:
-            weights = setup.initial_weights(recipe.plan, secret)
+            weights = helpers.initial_weights(stage)
             COMPILED[key] = Updater(recipe, Layout(1, 3, "xla")), recipe.initial_state(weights)
         updater, start = COMPILED[key]
         # Every record is drawn, and with one key, so that none depends on its place in the data.
         patch.setattr(batches, "draw", lambda *given: everyone(given[-1]))
-        with trainer.Trainer(updater, setup.records(), secret, start) as training:
+        with trainer.Trainer(updater, helpers.records(stage), secret, start) as training:
             total = first_copy(training._try_total(lambda _: None).gradient)
     return helpers.flat(total).astype(np.float64), recipe.record
 
@@ -163,7 +162,7 @@ def test_copies_that_our_own_hold_out_parts_are_trained_on_once_and_not_scored(h
 
 def test_an_image_with_two_labels_is_left_out_by_name(here, capsys):
     shutil.copy(here / "img/a/0.png", here / "img/b/also.png")
-    assert len(Setup(own.config({"data.holdout": 0.0})).records()) == 39
+    assert len(helpers.records(helpers.planned(own.config({"data.holdout": 0.0})))) == 39
     assert "img/b/also.png" in capsys.readouterr().err
 
 

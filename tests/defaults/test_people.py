@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 import jax_privacy
 from jax_privacy.cli import arguments
-from jax_privacy.settings import override
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.settings import override
 from tests import helpers
 from tests.defaults import cohorts
 from tests.defaults.cohorts import accepted, cohort, in_a_table, in_folders, refusal, suggestions

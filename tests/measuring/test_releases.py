@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 import scipy.special
 
-from jax_privacy.data.split import Split
-from jax_privacy.models import layers
-from jax_privacy.core import statistics
+from jax_privacy.core import gate, statistics
+from jax_privacy.core.gate import Gate
 from jax_privacy.core.plan import Plan
-from jax_privacy.core.secret import Secret
+from jax_privacy.measuring import classes, feature_statistics
+from jax_privacy.models import layers
 from jax_privacy.tasks import TASKS
 from jax_privacy.tasks.calibration import Aims, Counts
-from jax_privacy.measuring import classes, feature_statistics
 from tests import toys
 
 NAMES = (statistics.MEANS, statistics.COVARIANCE, statistics.CLASS_COUNTS, statistics.CALIBRATION)
@@ -26,21 +25,21 @@ def plan_for(count, sigma):
     )
 
 
-def counts(values, labels, groups, plan, secret):
-    classes.class_counts(Split(None, labels, groups), values.shape[1], plan, secret)
+def counts(values, labels, groups, plan, seed):
+    classes.class_counts(toys.gate_for(values, plan, labels, groups, seed=seed), values.shape[1])
 
 
-def calibration(values, labels, groups, plan, secret, aims=AIMS):
+def calibration(values, labels, groups, plan, seed, aims=AIMS):
     task = TASKS["single_label" if labels.ndim == 1 else "multi_label"]
     calibrator = task.calibrator(values.shape[1], aims)
-    evidence = calibrator.evidence(values, labels)
-    found = classes.calibration(calibrator, evidence, Split(None, labels, groups), plan, secret)
+    gate = toys.gate_for(values, plan, labels, groups, seed=seed)
+    found = classes.calibration(gate, calibrator, lambda _: calibrator.evidence(values, labels))
     return dataclasses.replace(task, calibration=found)
 
 
-def covariance(values, labels, groups, plan, secret):
-    blocks = [values[groups == group][None] for group in np.unique(groups)]
-    statistics.private_second_moment(blocks, plan, secret)
+def covariance(values, labels, groups, plan, seed):
+    gate = toys.gate_for(values, plan, labels, groups, seed=seed, slots=3)
+    gate.second_moment(statistics.COVARIANCE, lambda batch: batch.inputs)
 
 
 # What is released, how many classes there are, and whether an image has several.
@@ -65,14 +64,15 @@ def sums(name, last, monkeypatch, sigma=2.0):
     labels = generator.integers(2, size=(40, size) if several else 40)
     labels = np.concatenate([labels, np.ones((images, *labels.shape[1:]), int)])
     groups = np.concatenate([np.arange(40) // 2, np.full(images, -1)])
-    seen, add = [], statistics._with_noise
+    seen = []
+
+    def noting(gate, name, step, total, noisy=Gate._noisy):
+        seen.append((total(), noisy(gate, name, step, total)))
+        return seen[-1][1]
+
     with monkeypatch.context() as patch, np.errstate(all="ignore"):
-        patch.setattr(
-            statistics,
-            "_with_noise",
-            lambda x, *rest: seen.append((x, add(x, *rest))) or seen[-1][1],
-        )
-        release(values, labels, groups, plan_for(20, sigma), Secret.from_seed(0))
+        patch.setattr(Gate, "_noisy", noting)
+        release(values, labels, groups, plan_for(20, sigma), 0)
     (found,) = seen
     return found
 
@@ -89,49 +89,42 @@ def test_one_record_moves_the_sum_by_at_most_one(name, monkeypatch):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_noise_is_as_planned_and_its_own(name):
-    def noise(name):
-        return statistics.private_sum(
-            [np.zeros((1, 20_000))], 2.0, plan_for(9, 3.0), Secret.from_seed(0), name
-        )
+    def noise(name, plan=None):
+        gate = toys.gate_for(np.zeros((1, 20_000)), plan or plan_for(9, 3.0))
+        return gate.sum_of_records(name, 0, lambda batch: batch.inputs[:, 0], 2.0)
 
     assert noise(name).std() == pytest.approx(6, rel=0.02)
     assert all(abs(np.corrcoef(noise(name), noise(x))[0, 1]) < 0.03 for x in {*NAMES} - {name})
     with pytest.raises(IndexError):
-        statistics.private_sum(
-            [], 1.0, dataclasses.replace(plan_for(9, 3.0), others=()), Secret.fresh(), name
-        )
+        noise(name, dataclasses.replace(plan_for(9, 3.0), others=()))
 
 
 def test_the_covariance_has_its_noise():
-    found = 10 * statistics.private_second_moment(
-        [np.zeros((1, 1, 300))], plan_for(10, 3.0), Secret.from_seed(0)
-    )
+    gate = toys.gate_for(np.zeros((1, 300)), plan_for(10, 3.0))
+    found = gate.second_moment(statistics.COVARIANCE, lambda batch: batch.inputs)
     assert found[np.triu_indices(300, 1)].std() == pytest.approx(3 / np.sqrt(2), rel=0.02)
 
 
-def unbounded_sum(blocks, bound, *rest):
-    return bound * statistics._with_noise(
-        sum(np.nan_to_num(x).sum(axis=0) for x in blocks) / bound, *rest, 0
-    )
+def unbounded_sum(blocks, bound):
+    return sum(np.nan_to_num(x).sum(axis=0) for x in blocks) / bound
 
 
 def each_image_a_record(split, rows_of):
     return [rows_of(np.arange(len(split)))]
 
 
-def unbounded_second_moment(blocks, plan, secret):
-    total = sum(np.einsum("rsa,rsb->ab", each, each) for each in blocks)
-    return statistics._with_noise(total, plan, secret, statistics.COVARIANCE, 0)
+def unbounded_second_moment(blocks):
+    return sum(np.einsum("rsa,rsb->ab", each, each) for each in blocks)
 
 
 @pytest.mark.parametrize(
     ("name", "owner", "function", "fault"),
     [
-        ("counts", classes, "_by_record", each_image_a_record),
-        ("counts of several labels", statistics, "private_sum", unbounded_sum),
-        ("covariance", statistics, "private_second_moment", unbounded_second_moment),
-        ("histogram", classes, "_by_record", each_image_a_record),
-        ("temperatures", classes, "_by_record", each_image_a_record),
+        ("counts", gate, "means_by_record", each_image_a_record),
+        ("counts of several labels", statistics, "bounded_sum", unbounded_sum),
+        ("covariance", statistics, "bounded_second_moment", unbounded_second_moment),
+        ("histogram", gate, "means_by_record", each_image_a_record),
+        ("temperatures", gate, "means_by_record", each_image_a_record),
     ],
 )
 def test_a_planted_fault_is_caught(name, owner, function, fault, monkeypatch):
@@ -154,7 +147,7 @@ def rare_class(count, seed, rare=1):
 def test_a_rare_class_gets_its_true_risk_and_the_threshold_asked_for(rare, sensitivity):
     (logits, labels), found = rare_class(50_000, 99, rare), []
     for seed in range(9):
-        aims, secret = Aims(None, None, sensitivity, None, 3200), Secret.from_seed(seed)
+        aims, secret = Aims(None, None, sensitivity, None, 3200), seed
         plan = plan_for(3200, 3.1 if sensitivity else 5.3)  # As own_images has them at ε=3.
         task = calibration(*rare_class(3200, seed, rare), None, plan, secret, aims)
         said = task.scores(task.outcomes(logits, labels), labels).predicted
@@ -182,7 +175,7 @@ def test_many_classes_get_their_temperature_and_balanced_thresholds():
         labels,
         None,
         plan_for(5000, 5.0),
-        Secret.from_seed(0),
+        0,
         Aims(Counts(np.array([2000, 1500, 1000, 500]), 5.0), weights, 0, None, 5000),
     )
     error = task.probabilities(logits) - scipy.special.softmax(true_logits, axis=1)
@@ -199,14 +192,14 @@ def test_a_calibration_is_finite_however_little_the_counts_say(size):
             np.zeros(3, int),
             None,
             plan_for(3, 50.0 * (seed > 0)),
-            Secret.from_seed(seed),
+            seed,
         )
         assert np.isfinite(found.probabilities(np.ones((1, size))) / found.thresholds(size)).all()
 
 
 def test_common_classes_are_weighed_down_after_clipping_and_never_up():
     labels = np.repeat([0, 1, 2], [900, 90, 10])
-    counts = classes.class_counts(Split(None, labels), 3, plan_for(1000, 0.01), Secret.fresh())
+    counts = classes.class_counts(toys.gate_for(labels, plan_for(1000, 0.01), labels), 3)
     weights = classes.class_weights(counts.at_least_their_noise, 1000)
     assert weights[0] < 0.5
     assert (weights[1:] == 1).all()
@@ -225,9 +218,7 @@ def test_centring_and_whitening_even_out_a_backbones_features():
     features = (
         30 * generator.normal(size=16) + generator.normal(size=(4000, 1, 16)) * ([6] + [1] * 15)
     ).astype("f")
-    found = feature_statistics.measure(
-        "whiten", toys.records_of(features), plan_for(4000, 0.01), Secret.fresh()
-    )
+    found = feature_statistics.measure("whiten", toys.gate_for(features, plan_for(4000, 0.01)))
     x = features[:, 0] - features[:, 0].mean(axis=1, keepdims=True)
     x = x / np.linalg.norm(x, axis=1, keepdims=True) - found[layers.FEATURE_MEAN]
     assert np.linalg.norm(x.mean(axis=0)) < 1e-3

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jax_privacy.settings.validation import CONV_PATHS
 from jax_privacy.errors import UserError
 from jax_privacy.models import layers
 from jax_privacy.models.kernels import BACKENDS, FORWARD, filter_gradients, reference
 from jax_privacy.models.kernels.gpu import cudnn_with
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.runtime.devices import compiler_options
+from jax_privacy.settings.schema import CONV_PATHS
 
 FAST = [name for name in BACKENDS if name != "xla"]
 # Also the cudnn path with one method for every layer's filter gradients.

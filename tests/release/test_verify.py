@@ -1,6 +1,7 @@
 """`verify` covers every file of a release, and every claim in it."""
 
 import copy
+import dataclasses
 import functools
 import json
 import operator
@@ -121,7 +122,7 @@ def test_a_false_claim_fails_even_with_its_hashes_made_anew(change, is_restated,
     release = contents.Release(shutil.copytree(FORMAT_2, tmp_path / "release"))
     if is_restated:
         particulars = {**release.statement()["particulars"], "owner": "A hospital"}
-        contents.restate(release, particulars=particulars)
+        assert contents.restate(release, lambda x: dataclasses.replace(x, particulars=particulars))
     facts = helpers.read_json(release.folder / "privacy.json")
     assert verify(release.folder, "privacy.json", facts).status == 0
     facts |= {name: facts[name] | x if isinstance(x, dict) else x for name, x in change.items()}

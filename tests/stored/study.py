@@ -79,9 +79,10 @@ class Crash(BaseException):
 
 def make(archive):
     """The archive has the study as it was left, and under finished/ what each run then released."""
-    from jax_privacy import cli
     from jax_privacy.sweeps import execution, job
     from jax_privacy.training.trainer import Trainer
+
+    from jax_privacy import cli
 
     def crashing(self, *given, update=Trainer.update):
         if self.step == 2 and crashes and crashes.pop(0):

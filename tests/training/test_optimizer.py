@@ -9,15 +9,15 @@ import psutil
 import pytest
 from numpy.testing import assert_allclose
 
-from jax_privacy.settings.validation import OPTIMIZERS
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.secret import Secret
-from jax_privacy.stages import from_config
+from jax_privacy.core.trainer import Trainer
 from jax_privacy.jobs.folder.checkpoint import Checkpoints
 from jax_privacy.runtime.devices import first_copy
-from jax_privacy.tuning import memory
+from jax_privacy.settings.schema import OPTIMIZERS
+from jax_privacy.stages import from_config
 from jax_privacy.training.optimizer import optimizer, schedule
-from jax_privacy.core.trainer import Trainer
+from jax_privacy.tuning import memory
 from tests.helpers import tiny_config
 from tests.toys import toy, weights_of
 

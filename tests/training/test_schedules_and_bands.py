@@ -10,13 +10,13 @@ import scipy.linalg
 
 import jax_privacy
 from jax_privacy import UserError
-from jax_privacy.settings import override
-from jax_privacy.stages import bands
 from jax_privacy.core import mechanisms
 from jax_privacy.core.plan import Plan
-from jax_privacy.stages.solve import solve
-from jax_privacy.runtime.devices import first_copy
 from jax_privacy.core.trainer import Trainer
+from jax_privacy.runtime.devices import first_copy
+from jax_privacy.settings import override
+from jax_privacy.stages import bands
+from jax_privacy.stages.solve import solve
 from tests.toys import noisy_sums, toy
 
 BANDED = mechanisms.of(bands=3)

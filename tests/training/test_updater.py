@@ -10,19 +10,19 @@ import optax
 import pytest
 from numpy.testing import assert_allclose
 
+from jax_privacy.core import batches
+from jax_privacy.core.plan import Plan
+from jax_privacy.core.secret import Secret
+from jax_privacy.core.updater import Updater
 from jax_privacy.data.augment import Augmentation, Preprocessing
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.models.networks.cnn import TanhCNN
 from jax_privacy.models.networks.wide_resnet import WideResNet
-from jax_privacy.core.plan import Plan
-from jax_privacy.core.secret import Secret
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.tasks.multi_label import MultiLabel
-from jax_privacy.core import batches
 from jax_privacy.training.layout import Layout
 from jax_privacy.training.objective import Objective
-from jax_privacy.core.updater import Updater
 from tests import slow_dp_sgd, toys
 from tests.helpers import flat
 

@@ -7,14 +7,14 @@ import pytest
 
 import jax_privacy
 from jax_privacy import RunError, UserError
-from jax_privacy.settings import override
-from jax_privacy.stages.setup import Setup
-from jax_privacy.runtime import devices
-from jax_privacy.training.evaluation import Evaluator
-from jax_privacy.tuning import memory, size_search
-from jax_privacy.training.layout import Layout
-from jax_privacy.tuning.memory import Estimate
 from jax_privacy.core.updater import Updater
+from jax_privacy.runtime import devices
+from jax_privacy.settings import override
+from jax_privacy.training.evaluation import Evaluator
+from jax_privacy.training.layout import Layout
+from jax_privacy.tuning import memory, size_search
+from jax_privacy.tuning.memory import Estimate
+from tests import helpers
 from tests.helpers import tiny_config, tiny_flags
 from tests.toys import noisy_sums, toy
 
@@ -23,8 +23,8 @@ AUTO = Layout(0, 0, "patches")
 
 
 def recipe_of(config):
-    setup = Setup(config)
-    return setup.recipe(setup.solve())
+    stage = helpers.planned(config)
+    return stage.recipe
 
 
 def temporary_bytes(recipe, layout):

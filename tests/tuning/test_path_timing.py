@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from jax_privacy.core.updater import Updater
 from jax_privacy.errors import RunError
 from jax_privacy.models.kernels import BACKENDS, CUDNN, filter_gradients, reference
-from jax_privacy.stages.setup import Setup
 from jax_privacy.runtime import devices
+from jax_privacy.training.layout import Layout
 from jax_privacy.tuning import layer_timing, memory, path_timing
 from jax_privacy.tuning.agreement import Reference
-from jax_privacy.training.layout import Layout
-from jax_privacy.core.updater import Updater
+from tests import helpers
 from tests.helpers import tiny_config
 
 pytestmark = pytest.mark.slow
@@ -22,8 +22,8 @@ AUTO = Layout(1, 4, "auto")
 
 
 def recipe_of(changes=None):
-    setup = Setup(tiny_config(changes))
-    return setup.recipe(setup.solve())
+    stage = helpers.planned(tiny_config(changes))
+    return stage.recipe
 
 
 class Accelerator:

@@ -13,7 +13,16 @@ from PIL import Image, ImageCms, ImageOps
 
 from jax_privacy.data.images import deep, dicom, library_settings
 from jax_privacy.data.images.library_settings import MOST_PIXELS
-from jax_privacy.data.images.picture import VOLUME_ADVICE, Geometry, Note, Picture, UnreadableImage, applies_to_eight_bits, eight_bits, resized
+from jax_privacy.data.images.picture import (
+    VOLUME_ADVICE,
+    Geometry,
+    Note,
+    Picture,
+    UnreadableImage,
+    applies_to_eight_bits,
+    eight_bits,
+    resized,
+)
 from jax_privacy.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "AVIF")

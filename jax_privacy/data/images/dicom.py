@@ -14,7 +14,14 @@ import numpy as np
 
 from jax_privacy.data.images import dicom_tables, library_settings
 from jax_privacy.data.images.dicom_tables import Table
-from jax_privacy.data.images.picture import VOLUME_ADVICE, Note, UnreadableImage, Window, applies_to_eight_bits, eight_bits
+from jax_privacy.data.images.picture import (
+    VOLUME_ADVICE,
+    Note,
+    UnreadableImage,
+    Window,
+    applies_to_eight_bits,
+    eight_bits,
+)
 
 # The fields that show whose an image is.
 PATIENT = "PatientID"

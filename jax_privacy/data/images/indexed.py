@@ -13,7 +13,15 @@ import numpy as np
 from PIL import Image
 
 from jax_privacy.data.images import decoding
-from jax_privacy.data.images.picture import Geometry, Picture, UnreadableImage, Window, applies_to_eight_bits, eight_bits, resized
+from jax_privacy.data.images.picture import (
+    Geometry,
+    Picture,
+    UnreadableImage,
+    Window,
+    applies_to_eight_bits,
+    eight_bits,
+    resized,
+)
 from jax_privacy.errors import UserError
 
 Result = TypeVar("Result")

@@ -7,7 +7,13 @@ import numpy as np
 from jax_privacy import console
 from jax_privacy.data.images import likeness
 from jax_privacy.data.images.indexed import ArrayImages, Images, digest, in_parallel
-from jax_privacy.data.images.picture import FEW_LEVELS, VOLUME_ADVICE, Geometry, Note, UnreadableImage
+from jax_privacy.data.images.picture import (
+    FEW_LEVELS,
+    VOLUME_ADVICE,
+    Geometry,
+    Note,
+    UnreadableImage,
+)
 from jax_privacy.errors import UserError, choices, flag, listing
 
 _MOST_THUMBNAILS = 200_000

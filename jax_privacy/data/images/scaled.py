@@ -6,7 +6,6 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +22,10 @@ _BYTES_LEFT_FREE = 4 << 30
 class ScaledOnce:
     """The same images. The copies are in a file with no name, which ends with the process.
 
-    So they are never stale, and never left behind. `folder` is asked when there is one to keep,
-    since a run's data may be opened before its folder is known; None keeps nothing.
+    So they are never stale, and never left behind. With no `folder`, none is kept.
     """
 
-    def __init__(self, images: Images, folder: Callable[[], Path | None]) -> None:
+    def __init__(self, images: Images, folder: Path | None) -> None:
         self._images, self._folder = images, folder
         self._lock = threading.Lock()
         self._descriptor: int | None = None
@@ -62,7 +60,7 @@ class ScaledOnce:
         return read_each(self, indices, geometry)
 
     def _keep(self, index: int, content: bytes) -> None:
-        folder = self._folder()
+        folder = self._folder
         if folder is None or shutil.disk_usage(folder).free < _BYTES_LEFT_FREE:
             return
         if self._descriptor is None:

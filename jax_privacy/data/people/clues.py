@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from jax_privacy.data.people import ids
+from jax_privacy.data import ids
 
 # With fewer repeated values than this, a part of a name is more likely a batch or a source.
 _FEWEST_PEOPLE = 5

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse.csgraph
 
+from jax_privacy.data import ids
 from jax_privacy.data.images import decoding, dicom
 from jax_privacy.data.images.indexed import EncodedImages, in_parallel
 from jax_privacy.data.images.inspection import Inspection
-from jax_privacy.data.people import clues, ids
+from jax_privacy.data.people import clues
 from jax_privacy.data.people.clues import Clue
 from jax_privacy.data.settings import NO_COLUMN, DataSettings
 from jax_privacy.data.sources.source import Part, Source

@@ -9,11 +9,25 @@ import numpy as np
 from PIL import Image
 
 from jax_privacy import console
-from jax_privacy.data.images.indexed import ArrayImages, FeatureVectors, Images, ListedImages, windowed
+from jax_privacy.data import names
+from jax_privacy.data.images.indexed import (
+    ArrayImages,
+    FeatureVectors,
+    Images,
+    ListedImages,
+    windowed,
+)
 from jax_privacy.data.images.picture import VOLUME_ADVICE, UnreadableImage, Window
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import names
-from jax_privacy.data.sources.source import PART_NAMES, UNCERTAIN, Part, Reader, Source, named_classes, numbered_classes
+from jax_privacy.data.sources.source import (
+    PART_NAMES,
+    UNCERTAIN,
+    Part,
+    Reader,
+    Source,
+    named_classes,
+    numbered_classes,
+)
 from jax_privacy.errors import UserError
 
 _FORM = 'data={"train": {"images": …, "labels": …}, "test": …}'

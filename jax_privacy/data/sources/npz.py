@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jax_privacy.data.people import ids
+from jax_privacy.data import ids
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import archives, arrays
 from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source

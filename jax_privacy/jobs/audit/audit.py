@@ -5,32 +5,32 @@ import dataclasses
 import functools
 import math
 import shutil
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import console, files
-from jax_privacy.jobs.audit import bound, canaries, plot
-from jax_privacy.settings import identity
-from jax_privacy.core.records import Records
-from jax_privacy.data.split import Split
-from jax_privacy.errors import RunError, UserError
-from jax_privacy.models.model import SPARE_WEIGHTS
+from jax_privacy.core import account
+from jax_privacy.core.gate import Gate
 from jax_privacy.core.mechanisms import Banded
 from jax_privacy.core.plan import Plan, PlanJson
-from jax_privacy.core.secret import Secret
-from jax_privacy.jobs import train as running, sameness, spending
-from jax_privacy.stages import planning
-from jax_privacy.stages.setup import Setup
-from jax_privacy.jobs.folder.run_folder import RunFolder, claim
+from jax_privacy.data.split import Split
+from jax_privacy.errors import RunError, UserError
+from jax_privacy.jobs import compiling, lifecycle, sameness, scoring
+from jax_privacy.jobs.audit import bound, canaries, plot
+from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.progress import Progress
+from jax_privacy.jobs.spending import Spending
+from jax_privacy.models.model import SPARE_WEIGHTS
 from jax_privacy.runtime import devices
+from jax_privacy.settings import identity
+from jax_privacy.stages import planning
+from jax_privacy.stages.data import Asked
+from jax_privacy.stages.network import Network
+from jax_privacy.stages.planned import Planned
 from jax_privacy.stored import runs as stored
-from jax_privacy.training.evaluation import Evaluator
-from jax_privacy.core.trainer import Trainer
 
 RESULT = "audit.json"
 # Where the figures go when they come from private training images, which no noise protects.
@@ -64,45 +64,125 @@ def audit(
     settings = {**identity.of(config), "--canaries": kind, "--count": count}
     devices.start_for_training(config.training.memory_limit_gb)
     devices.require(config.training.devices)
-    setup = Setup(config)
-    if folder is None:
-        folder, setup = sameness.default_folder(stem, setup, settings, _begun)
-    setup.features_folder, setup.private_folder = (
-        RunFolder(folder).features,
-        RunFolder(folder).private,
-    )
-    with claim(folder, RESULT):
-        if begun := _begun(folder):
-            setup = sameness.require(folder, begun, setup, settings)
-        if not (folder / RESULT).exists():
-            audit_id = spending.new_id()
-            spend = functools.partial(_spending, setup, folder, audit_id)
-            plan, scores, included = _train_with_canaries(setup, kind, count, spend)
-            # An audit starts afresh if it is killed, so it is entered only once it has figures.
-            spend(plan).enter()
-            record = {**sameness.of(setup, settings), "id": audit_id}
-            files.write_json(folder / "private" / RESULT, record, stored.AUDIT_RECORD_VERSION)
-            is_private = canaries.KINDS[kind].scores_training_images and not setup.data.public
-            _write(folder, is_private, plan, scores, included, kind)
-        elif config.privacy.ledger:
-            _enter_afterwards(setup, folder)
-        if not setup.data.public:
-            shutil.rmtree(RunFolder(folder).features, ignore_errors=True)
-        home = folder / _PRIVATE_FIGURES if (folder / _PRIVATE_FIGURES).exists() else folder
+    asked = Asked(config, is_an_audit=True)
+    folder = folder or sameness.default_folder(stem, asked, settings, _begun)
+    return lifecycle.complete(Audit(asked.within(folder / "private"), folder, settings))
+
+
+class Trial(NamedTuple):
+    """What an audit trains on. `gate` has the canaries that the coins included."""
+
+    stage: Planned
+    gate: Gate
+    planted: canaries.GradientCanaries | canaries.MislabelledCanaries
+    included: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Audit:
+    """A `lifecycle.Job`. It starts afresh if it is killed, so it pays only once it has figures."""
+
+    asked: Asked
+    folder: Path
+    settings: dict[str, Any]
+    id: str = dataclasses.field(default_factory=account.new_id)
+
+    def claim(self) -> contextlib.AbstractContextManager[None]:
+        return lifecycle.claim(self.folder, RESULT)
+
+    def compare(self) -> tuple[Result, Path] | None:
+        _, begun = self._network, _begun(self.folder)
+        if not (self.folder / RESULT).exists():
+            return None
+        result = files.read_json(self.folder / RESULT, stored.AUDIT_RESULT_VERSION)
+        # One that has no id is known by its place and its figures.
+        audit_id = begun["id"] or files.json_sha256({str(self.folder.resolve()): result})[:32]
+        spending = self._spending(Plan.from_json(result), audit_id)
+        if spending.ledgers.lack(audit_id):
+            spending.enter(is_spent=True)
+        return self._outcome()
+
+    def admit(self) -> Trial:
+        network, count = self._network, self.settings["--count"]
+        data, config = network.data, network.config
+        network.refuse_doubts()
+        # The pipeline needs no plan, and the real one depends on the canaries.
+        inputs = Planned(network, Plan(1, 1, 0, 0.0, None, 0.5)).inputs(data.gate)
+        planted = canaries.KINDS[self.settings["--canaries"]](
+            inputs.for_the_owner().train, len(data.classes), count, inputs.generator("canaries")
+        )
+        included = inputs.generator("coins").integers(2, size=count).astype(bool)
+
+        def including(chosen: np.ndarray) -> Gate:
+            return inputs.mapped(lambda x: canaries.training_split(x, planted, chosen), lambda x: x)
+
+        # N is public, so it counts the canaries that are expected, not those that the coins chose.
+        size = planning.size(config, including(np.arange(count) % 2 == 0))
+        plan = planning.for_size(config, size, data.lineage)
+        data.require_sound_parent()
+        self._spending(plan, self.id).require_room()
+        return Trial(Planned(network, plan), including(included).opened(plan), planted, included)
+
+    def work(self, trial: Trial) -> tuple[Trial, np.ndarray]:
+        stage, gate, planted, included = trial
+        plan, network = stage.plan, stage.network
+        recipe = dataclasses.replace(planted.recipe(stage.recipe), record=gate.record_shapes)
+        updater, layout = compiling.updater_for(network, recipe)
+        if not plan.hides_size:  # Its count is not paid for until the end.
+            console.say(planning.describe(plan, stage.config, network.data.overview.unit))
+            console.say(layout)
+        weights = {SPARE_WEIGHTS: np.zeros(len(included), np.float32)} | stage.initial_weights(gate)
+        start = recipe.initial_state({x: weights[x] for x in recipe.objective.model.shapes})
+        progress, trail = Progress(plan, 0, visible=True), None
+        if isinstance(plan.mechanism, Banded) and isinstance(planted, canaries.GradientCanaries):
+            # A canary that is left out gets a cohort at random, as it would have.
+            cohorts = gate.generator("absent cohorts").integers(plan.bands, size=len(included))
+            own = gate.for_the_owner().train.record_numbers[len(planted.ordinary) :]
+            cohorts[included] = gate.cohorts()[own]
+            trail = canaries.BandedScores(plan, cohorts)
+        with gate.trainer(updater, start) as trainer, contextlib.closing(progress):
+            while trainer.step < plan.steps:
+                if not trainer.update()["weights_are_finite"]:
+                    raise RunError(
+                        "The weights are no longer finite. Lower optimizer.learning_rate."
+                    )
+                progress.show(trainer.step)
+                if trail:
+                    trail.note(trainer.step - 1, trainer.state)
+
+        def logits(split: Split) -> np.ndarray:
+            evaluator = scoring.evaluator_for(trainer.updater)
+            found = evaluator.outputs(trainer.state.released, split.read, len(split))
+            return np.concatenate([outputs for _, outputs in found])
+
+        return trial, trail.scores if trail else planted.scores(trainer.state, logits)
+
+    def publish(self, done: tuple[Trial, np.ndarray]) -> tuple[Result, Path]:
+        (stage, _, planted, included), scores = done
+        spending = self._spending(stage.plan, self.id)
+        spending.enter()
+        record = {**sameness.of(self._network, self.settings), **spending.entered}
+        files.write_json(self.folder / "private" / RESULT, record, stored.AUDIT_RECORD_VERSION)
+        is_private = planted.scores_training_images and not self._network.data.is_public
+        _write(self.folder, is_private, stage.plan, scores, included, self.settings["--canaries"])
+        return self._outcome()
+
+    @functools.cached_property
+    def _network(self) -> Network:
+        return sameness.require(self.folder, _begun(self.folder), self.asked, self.settings)
+
+    def _spending(self, plan: Plan, audit_id: str) -> Spending:
+        data = self._network.data
+        return Spending(
+            data.lineage, plan, data.is_public, data.merges_copies, "audit", self.folder, audit_id
+        )
+
+    def _outcome(self) -> tuple[Result, Path]:
+        if not self._network.data.is_public:
+            shutil.rmtree(RunFolder(self.folder).features, ignore_errors=True)
+        private = self.folder / _PRIVATE_FIGURES
+        home = private if private.exists() else self.folder
         return stored.audit_result(home / RESULT), home
-
-
-def _spending(setup: Setup, folder: Path, audit_id: str, plan: Plan) -> spending.Spending:
-    ledger = spending.ledger_of(setup.config, audit_id, None)
-    return spending.Spending(setup, plan, "audit", folder, audit_id, ledger)
-
-
-def _enter_afterwards(setup: Setup, folder: Path) -> None:
-    """For an audit that has finished. A ledger that lists it already stays as it is."""
-    result = files.read_json(folder / RESULT, stored.AUDIT_RESULT_VERSION)
-    # One that has no id is known by its place and its figures.
-    audit_id = _begun(folder)["id"] or files.json_sha256({str(folder.resolve()): result})[:32]
-    _spending(setup, folder, audit_id, Plan.from_json(result)).enter(is_spent=True)
 
 
 def _begun(folder: Path) -> Any:
@@ -127,62 +207,6 @@ def _write(
             {**result, **withheld, "figures": _PRIVATE_FIGURES},
             stored.AUDIT_RESULT_VERSION,
         )
-
-
-def _train_with_canaries(
-    setup: Setup, kind: str, count: int, spend: Callable[[Plan], spending.Spending]
-) -> tuple[Plan, np.ndarray, np.ndarray]:
-    setup.refuse_doubts()
-    config = setup.config
-    secret = Secret.fresh()
-    if config.privacy.seed is not None:  # But not the secret of a training run with that seed.
-        secret = Secret(Secret.from_seed(config.privacy.seed).generator("audit", 0).bytes(32))
-    train = setup.train_split
-    planted = canaries.KINDS[kind](
-        train, len(setup.data.classes), count, secret.generator("canaries", 0)
-    )
-    included = secret.generator("coins", 0).integers(2, size=count).astype(bool)
-
-    def records_with(included: np.ndarray) -> Records:
-        return Records(
-            canaries.training_split(train, planted, included), config.data.images_per_group
-        )
-
-    # N is public, so it counts the canaries that are expected, not those that the coins chose.
-    size = planning.size(config, len(records_with(np.arange(count) % 2 == 0)), secret)
-    plan = planning.solved_plan(config, size, setup.lineage)
-    setup.require_sound_parent()
-    spend(plan).require_room()
-    records = records_with(included)
-    recipe = dataclasses.replace(planted.recipe(setup.recipe(plan)), record=records.shapes)
-    if not plan.hides_size:  # Its count is not paid for until the end.
-        console.say(planning.describe(plan, config, setup.data.unit))
-    updater = running.compile_updater(setup, recipe)
-    weights = {SPARE_WEIGHTS: np.zeros(count, np.float32)} | setup.initial_weights(plan, secret)
-    start = recipe.initial_state({name: weights[name] for name in recipe.objective.model.shapes})
-    progress, trail = Progress(plan, 0, visible=True), None
-    if isinstance(plan.mechanism, Banded) and isinstance(planted, canaries.GradientCanaries):
-        # The guarantee holds even against one who knows the cohorts. A canary that is left out
-        # gets one at random, as it would have.
-        cohorts = secret.generator("absent cohorts", 0).integers(plan.bands, size=count)
-        own = canaries.training_split(train, planted, included).record_numbers[len(train) :]
-        cohorts[included] = plan.mechanism.cohorts(secret, len(records))[own]
-        trail = canaries.BandedScores(plan, cohorts)
-    with Trainer(updater, records, secret, start) as trainer, contextlib.closing(progress):
-        while trainer.step < plan.steps:
-            if not trainer.update()["weights_are_finite"]:
-                raise RunError("The weights are no longer finite. Lower optimizer.learning_rate.")
-            progress.show(trainer.step)
-            if trail:
-                trail.note(trainer.step - 1, trainer.state)
-
-    def logits(split: Split) -> np.ndarray:
-        found = Evaluator.of_updater(trainer.updater).outputs(
-            trainer.state.released, split.read, len(split)
-        )
-        return np.concatenate([outputs for _, outputs in found])
-
-    return plan, trail.scores if trail else planted.scores(trainer.state, logits), included
 
 
 def _result(plan: Plan, scores: np.ndarray, included: np.ndarray, kind: str) -> Result:

@@ -17,12 +17,14 @@ from jax_privacy.core.accounting import NOISE_RANGE
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.tradeoff import MU_DELTA, Profile
 
+# Either of two tests can refute a claim, so each has half of the error that this allows.
 CONFIDENCE = 0.95
+_ERROR_OF_A_TEST = (1 - CONFIDENCE) / 2
 # Each rule calls this share of the highest scores "in", and as many of the lowest "out". The
-# best rule is reported, so each is tested at a quarter of the allowed error.
+# best rule is reported, so each is tested at a quarter of the test's error.
 GUESSED_SHARES = (0.005, 0.02, 0.08, 0.3)
-_ERROR = (1 - CONFIDENCE) / len(GUESSED_SHARES)
-# The test of a whole curve has one rule, and so all of the error. In simulations of the best
+_ERROR = _ERROR_OF_A_TEST / len(GUESSED_SHARES)
+# The test of a whole curve has one rule, and so all of its error. In simulations of the best
 # attack, it refutes most with about this many times the root of the canaries on each side.
 _GUESSES_PER_ROOT = 1.5
 
@@ -53,7 +55,7 @@ def refutes(scores: np.ndarray, included: np.ndarray, plan: Plan) -> bool:
     side = round(_GUESSES_PER_ROOT * math.sqrt(len(scores)))
     guesses, correct = _guesses(scores, included, side, only_in=never_drawn > 0.1)
     rate = curve.least_false_positive_rate
-    return refutes_curve(len(scores), guesses, correct, rate, 1 - CONFIDENCE)
+    return refutes_curve(len(scores), guesses, correct, rate, _ERROR_OF_A_TEST)
 
 
 def empirical_epsilon(scores: np.ndarray, included: np.ndarray, plan: Plan) -> float:

@@ -10,16 +10,16 @@ import numpy as np
 import scipy.signal
 
 from jax_privacy import console, tasks
-from jax_privacy.core.records import Batch
+from jax_privacy.core import clipping
+from jax_privacy.core.plan import Plan
+from jax_privacy.core.recipe import Recipe, State
+from jax_privacy.data.batch import Batch
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import SPARE_WEIGHTS, Weights
-from jax_privacy.core import clipping
-from jax_privacy.core.plan import Plan
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training.layout import Layout
 from jax_privacy.training.objective import Objective
-from jax_privacy.core.recipe import Recipe, State
 
 Logits = Callable[[Split], np.ndarray]
 _STRONG_ENOUGH = 0.9

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from jax_privacy.jobs.audit.bound import CONFIDENCE
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.tradeoff import best_true_positive_rates
+from jax_privacy.jobs.audit.bound import CONFIDENCE
+from jax_privacy.tasks.resampling import roc_curve
 
 
 def write(plan: Plan, scores: np.ndarray, included: np.ndarray, epsilon: float, path: Path) -> None:
-    ranked = included[np.argsort(-scores, kind="stable")]
-    true, false = (np.cumsum(each) / max(each.sum(), 1) for each in (ranked, ~ranked))
+    false, true = roc_curve(included, scores)
     # Further left, a rate rests on fewer than ten canaries and is mostly chance.
     lowest = min(20 / len(scores), 0.1)
     rates = np.geomspace(lowest, 1, 200)

@@ -17,8 +17,8 @@ import jax
 import numpy as np
 
 from jax_privacy import console, files
-from jax_privacy.errors import RunError
 from jax_privacy.core.recipe import State
+from jax_privacy.errors import RunError
 
 _KEPT = 2
 _INDEX, _VERSION = "checkpoint.json", 1

@@ -1,65 +1,18 @@
-"""A run's folder: the name of each of its files, who may use it, and the secret's life."""
+"""A run's folder: the name of each of its files, and who may use it."""
 
 import contextlib
 import dataclasses
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jax_privacy import files, locks
-from jax_privacy.errors import RunError, UserError
-from jax_privacy.core.secret import SECRET_BYTES, Secret
-from jax_privacy.release import contents
+from jax_privacy.core.vault import SECRET_FILE
+from jax_privacy.jobs import lifecycle
 from jax_privacy.jobs.folder.checkpoint import Checkpoints
 from jax_privacy.jobs.folder.history import MetricsWriter, read_rows
+from jax_privacy.release import contents
 from jax_privacy.stored import runs as stored
-
-_LOCK, _FEATURES = "lock", "features"
-
-
-@contextlib.contextmanager
-def claim(path: Path, marker: str) -> Iterator[None]:
-    """Locks a folder that is new, empty, or ours by its `marker` file in private/."""
-    private = path / "private"
-    if_taken = f"Another process is using {path}. Wait, or use another --workdir."
-    with contextlib.ExitStack() as stack:
-        try:
-            if not (private / marker).exists():
-                _require_unused(path, private)
-            made = [folder for folder in (private, *private.parents) if not folder.exists()]
-            private.mkdir(mode=0o700, parents=True, exist_ok=True)
-            private.chmod(0o700)
-            stack.enter_context(locks.held(private / _LOCK, str(path), if_taken))
-        except OSError as error:
-            raise UserError(f"Cannot use {path} as --workdir: {error.strerror}.") from None
-        try:
-            for folder in (path, private, path / contents.FOLDER):
-                for leftover in folder.glob(f"*{files.PARTIAL_SUFFIX}"):
-                    leftover.unlink()
-            yield
-        finally:
-            if not (private / marker).exists():  # Refused before it began, so it leaves nothing.
-                with contextlib.suppress(OSError):
-                    (private / _LOCK).unlink()
-                    for folder in made:
-                        folder.rmdir()
-
-
-def _require_unused(path: Path, private: Path) -> None:
-    found = [each for each in path.iterdir() if each != private] if path.exists() else []
-    if private.exists():
-        ours = (_LOCK, _FEATURES)
-        found += [
-            each
-            for each in private.iterdir()
-            if each.name not in ours and not each.name.endswith(files.PARTIAL_SUFFIX)
-        ]
-    if found:
-        raise UserError(
-            f"{path} holds something else, such as {found[0].relative_to(path)}. "
-            "Give a new or empty folder as --workdir."
-        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +29,7 @@ class RunFolder:
 
     @property
     def features(self) -> Path:
-        return self.private / _FEATURES
+        return self.private / lifecycle.FEATURES
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -96,11 +49,11 @@ class RunFolder:
         return contents.Release.lacks_a_file(self.release)
 
     def claim(self) -> contextlib.AbstractContextManager[None]:
-        return claim(self.path, self._record.name)
+        return lifecycle.claim(self.path, self._record.name)
 
     def wait_until_unclaimed(self) -> None:
         if self.private.exists():
-            with locks.held(self.private / _LOCK, str(self.path)):
+            with locks.held(self.private / lifecycle.LOCK, str(self.path)):
                 pass
 
     @property
@@ -108,7 +61,7 @@ class RunFolder:
         return bool((self.config() or {"data": {"public": False}})["data"]["public"])
 
     def begun(self) -> stored.RunRecord | None:
-        """What `begin` recorded, if it has been called."""
+        """What `keep_record` stored, if it has been called."""
         return stored.record(self.path)
 
     def config(self) -> dict[str, Any] | None:
@@ -117,23 +70,9 @@ class RunFolder:
     def keep_record(self, record: stored.RunRecord) -> None:
         files.write_json(self._record, record, stored.RECORD_VERSION)
 
-    def begin(self, record: stored.RunRecord, config: dict[str, Any]) -> None:
-        self.keep_record(record)
+    def begin(self, config: dict[str, Any]) -> None:
         mode = files.ANYONE if config["data"]["public"] else files.OWNER_ONLY
         files.write_json(self._config, config, stored.CONFIG_VERSION, mode)
-
-    def secret(self, seed: int | None) -> Secret:
-        if seed is not None:
-            return Secret.from_seed(seed)
-        file = self._secret
-        if not file.exists() and not self.checkpoints.folder.exists():
-            files.write_atomically(file, Secret.fresh().key, files.OWNER_ONLY)
-        if not file.exists() or file.stat().st_size != SECRET_BYTES:
-            raise RunError(
-                f"{file} is missing or damaged, so the run cannot go on exactly. Restore it from "
-                "a backup, or start a new run with another --workdir."
-            )
-        return Secret(file.read_bytes())
 
     def calibration(self) -> dict[str, Any] | None:
         if not self._calibration.exists():
@@ -153,8 +92,10 @@ class RunFolder:
     def kept(self, step: int) -> Path:
         return self.path / "models" / str(step)
 
-    def all_kept(self) -> list[Path]:
-        return sorted(self.path.glob("models/*"))
+    def releases(self) -> list[contents.Release]:
+        """Its own, and those of the models that it kept."""
+        kept = filter(contents.Release.is_whole, sorted(self.path.glob("models/*")))
+        return list(map(contents.Release, (self.release, *kept)))
 
     def report(self) -> str | None:
         path = self.path / "report.html"
@@ -188,7 +129,7 @@ class RunFolder:
 
     @property
     def _secret(self) -> Path:
-        return self.private / "secret"
+        return self.private / SECRET_FILE
 
     @property
     def _calibration(self) -> Path:

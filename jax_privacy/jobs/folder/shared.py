@@ -7,14 +7,13 @@ from typing import Any, TypeVar
 
 import jax
 
-from jax_privacy.core.secret import Secret
+from jax_privacy.core.recipe import State
 from jax_privacy.jobs.folder.history import History
 from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.stored.runs import Result, RunRecord
 from jax_privacy.tasks.calibration import Calibration
-from jax_privacy.core.recipe import State
 
 Value = TypeVar("Value")
 
@@ -42,9 +41,6 @@ class SharedFolder:
     def on_leader(self, action: Callable[[RunFolder], Value]) -> Value:
         """The action's result must be JSON, to reach the other hosts."""
         return hosts.from_leader(lambda: action(self._folder))
-
-    def secret(self, seed: int | None) -> Secret:
-        return Secret(bytes.fromhex(hosts.from_leader(lambda: self._folder.secret(seed).key.hex())))
 
     def restore(self, like: State, fresh: Callable[[], State]) -> tuple[State, History | None]:
         """The last checkpoint; or the `fresh` state and no history. The metrics go back to it."""
@@ -78,7 +74,7 @@ class SharedFolder:
         hosts.from_leader(write)
 
     def calibration(self, measure: Callable[[], Calibration]) -> Calibration:
-        """Measured once only: after a crash, other rounding must not meet the same noise."""
+        """Kept, so that a lost release can be written again just as it was."""
         kept = hosts.from_leader(self._folder.calibration)
         fields = kept or dataclasses.asdict(measure())
         if not kept:

@@ -4,14 +4,14 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
+import numpy as np
 from ml_collections import ConfigDict
 
-from jax_privacy.errors import UserError
 from jax_privacy.core.accounting import Selection, Spend, pooled
 from jax_privacy.core.plan import Plan
-from jax_privacy.core.secret import Secret
-from jax_privacy.stages.solve import largest_epsilon
+from jax_privacy.errors import UserError
 from jax_privacy.stages import planning
+from jax_privacy.stages.solve import largest_epsilon
 
 COMPOSITION, RANDOM_STOPPING = "composition", "random stopping"
 # The mean number of runs is that of the grid, within these. Below the first, the chance of no run
@@ -44,12 +44,11 @@ class Design:
         spent = pooled((x for each in losers for x in each.own_events), "other runs of the search")
         return dataclasses.replace(plan, others=(*plan.others, *spent))
 
-    def draw(self, secret: Secret) -> list[int]:
+    def draw(self, generator: np.random.Generator) -> list[int]:
         """The row of each run. Under random stopping this list is as secret as the noise."""
         rows = len(self.plans)
         if self.method == COMPOSITION:
             return list(range(rows)) * self.seeds
-        generator = secret.generator("search", 0)
         return list(generator.integers(rows, size=generator.poisson(self.mean_runs)).tolist())
 
 
@@ -68,11 +67,13 @@ class Grid:
         plans = tuple(planning.solution(each, self.count, self.prior) for each in configs)
         return Design(method, plans, self.seeds)
 
-    def within(self, total: float) -> tuple[Design, float]:
+    def within(
+        self, total: float, methods: Sequence[str] = (COMPOSITION, RANDOM_STOPPING)
+    ) -> tuple[Design, float]:
         """The better method, with the largest ε for each run."""
         runs = len(self.configs) * self.seeds
         guesses = {COMPOSITION: 0.8 * total / math.sqrt(runs), RANDOM_STOPPING: 0.3 * total}
-        found = {method: self._largest(method, total, x) for method, x in guesses.items()}
+        found = {method: self._largest(method, total, guesses[method]) for method in methods}
         method = max(found, key=found.__getitem__)
         if not found[method]:
             self.design(COMPOSITION, total)  # Raises the cause, if no ε would have served.

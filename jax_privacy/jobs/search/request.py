@@ -3,23 +3,27 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ml_collections import ConfigDict
 
-from jax_privacy.settings import identity
-from jax_privacy.settings.flat import storable
+from jax_privacy.core import limit
 from jax_privacy.data import dataset
-from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.settings import DataSettings, Rules
 from jax_privacy.errors import UserError
 from jax_privacy.jobs import sameness
-from jax_privacy.stages import planning
-from jax_privacy.stages.setup import Setup
-from jax_privacy.stored.identities import Identity, Kept
+from jax_privacy.jobs.ledgers import OFF
+from jax_privacy.jobs.search.methods import COMPOSITION, RANDOM_STOPPING, Design, Grid
+from jax_privacy.jobs.spending import Spending
 from jax_privacy.jobs.sweep.definition import Experiment, Row
-from jax_privacy.jobs.search.methods import COMPOSITION, Design, Grid
 from jax_privacy.jobs.sweep.survey import refuse_equal_rows
+from jax_privacy.settings import identity
+from jax_privacy.settings.flat import storable
+from jax_privacy.stages import planning, settling
+from jax_privacy.stages.data import Asked, Data, loading_once
+from jax_privacy.stages.network import Network
+from jax_privacy.stored.identities import Identity, Kept
 from jax_privacy.tasks.single_label import MOST_CLASSES_KEPT
 
 # Whether more is better (1) or less is (-1).
@@ -58,7 +62,7 @@ class Request:
                     "--total_epsilon sets each run's ε. So privacy.mode must be private, "
                     "privacy.solve_for not epsilon, and privacy.tan_batch_size 0."
                 )
-        self._load: Callable[[DataSettings], dataset.Dataset] = functools.lru_cache(2)(dataset.load)
+        self._load = loading_once()
 
     @property
     def config(self) -> ConfigDict:
@@ -68,69 +72,82 @@ class Request:
     @functools.cached_property
     def splits(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The settings that give the validation split, and those that give the test split."""
-        settings = Setup(self.config, kept=self._kept(0)).data_settings
+        kept = self._kept(0)
+        settings = dataclasses.replace(
+            DataSettings.of(settling.with_values(self.config, kept["settled"] if kept else {})),
+            rules=Rules(**kept["rules"]) if kept else Rules(),
+        )
         validation, test = (
             {f"data.{name}": value for name, value in each.items()}
             for each in dataset.validation_and_test(settings)
         )
         return validation, test
 
-    def setup(self, row: int = 0, is_test: bool = False) -> Setup:
+    def data(self, row: int = 0, is_test: bool = False) -> Data:
         config = self.experiment.rows[row].with_settings(self.splits[is_test]).config
-        return Setup(config, load_data=self._load, kept=self._kept(row))
+        return Data.of(Asked(config, kept=self._kept(row), load=self._load))
 
     @functools.cached_property
     def configs(self) -> list[ConfigDict]:
         """The rows', with the settings that were left to the data."""
-        return [self.setup(row).config for row in range(len(self.experiment.rows))]
+        return [self.data(row).config for row in range(len(self.experiment.rows))]
 
     def _kept(self, row: int) -> Kept | None:
         return self.kept[row] if row < len(self.kept) else None
 
     def candidates(self, epsilon: float | None) -> list[Row]:
         """The search has one entry in the ledger, so its runs make none of their own."""
-        changes = {**self.splits[0], "privacy.ledger": "", "privacy.total_epsilon": None}
+        changes = {**self.splits[0], "privacy.ledger": OFF, "privacy.total_epsilon": None}
         changes |= {} if epsilon is None else {"privacy.epsilon": epsilon}
         return [row.with_settings(changes) for row in self.experiment.rows]
 
     def check(self) -> list[Identity]:
         """Reads the data, and returns for each row what must not change while the search lasts."""
         found: list[Identity] = []
-        first = self.setup(is_test=True)
-        self._require_scores(first)
-        for setup in map(self.setup, range(len(self.experiment.rows))):
-            self._require_scores(setup)
-            setup.require_sound_parent()
-            its, firsts = setup.lineage, first.lineage
+        first = self.data(is_test=True)
+        self._require_scores(Network(first))
+        for data in map(self.data, range(len(self.experiment.rows))):
+            self._require_scores(network := Network(data))
+            data.require_sound_parent()
+            its, firsts = data.lineage, first.lineage
             # The models that one run kept share its id, but have spent different amounts.
             if (its.run_ids, its.events) != (firsts.run_ids, firsts.events):
                 raise UserError("The rows differ in their private parent, which must be one.")
-            own = sameness.of(setup, identity.of(setup.asked))
-            scored = {"evaluation": sameness.evaluation_fingerprint(setup)}
+            own = sameness.of(network, identity.of(data.asked.config))
+            scored = {"evaluation": data.evaluation_fingerprint}
             found.append({**own, "fingerprints": own["fingerprints"] | scored})
         return found
 
-    def design(self, count: Callable[[ConfigDict, int], int]) -> tuple[Design, float | None]:
+    def design(self, may_count: bool) -> tuple[Design, float | None]:
         """Also gives the ε of one run, where the search sets that.
 
-        `count` gives the N to plan with, from the config that pays for it and the true one.
+        Unless it `may_count`, a hidden N is rounded, and nothing is drawn.
         """
-        configs, setup = self.configs, self.setup()
+        configs, data = self.configs, self.data()
         least = min(each.privacy.epsilon for each in configs)
         paying = planning.at_epsilon(configs[0], self.total_epsilon or least)
-        records = self.config.data.num_examples or count(paying, setup.record_count)
-        prior = planning.prior_events(paying, setup.lineage)
+        rounded = planning.rounded_size(paying, data.overview.records or 0)
+        counted = planning.size(paying, data.gate) if may_count else rounded
+        records = self.config.data.num_examples or counted
+        prior = planning.prior_events(paying, data.lineage)
         grid = Grid(configs, len(self.experiment.rows[0].runs), records, prior)
         if self.total_epsilon is None:
             design, epsilon = grid.design(COMPOSITION, None), None
         else:
-            design, epsilon = grid.within(self.total_epsilon)
+            design, epsilon = grid.within(self.total_epsilon, self._methods(data))
         refuse_equal_rows(list(zip(self.experiment.rows, design.plans, strict=True)))
         return design, epsilon
 
-    def _require_scores(self, setup: Setup) -> None:
-        data = setup.data
-        setup.refuse_doubts()
+    def _methods(self, data: Data) -> tuple[str, ...]:
+        """A ledger that adds up μ² would charge random stopping several times its ε."""
+        spending = Spending(data.lineage, data.preview(), data.is_public, data.merges_copies)
+        limits = [each.read().limit for each in spending.ledgers]
+        is_by_gdp = any(each and each.rule == limit.GDP for each in limits)
+        return (COMPOSITION,) if is_by_gdp else (COMPOSITION, RANDOM_STOPPING)
+
+    def _require_scores(self, network: Network) -> None:
+        data = network.data.gate.for_the_owner()
+        network.refuse_doubts()
         if data.evaluation is None:
             raise UserError("Too few evaluation images are left to choose a model and score it.")
         if (

@@ -1,28 +1,31 @@
 """A search from start to end. Its runs are a sweep of their own, inside its private/ folder."""
 
+import contextlib
 import dataclasses
 import functools
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 from jax_privacy import console, files
-from jax_privacy.errors import RunError, UserError
+from jax_privacy.core import account
 from jax_privacy.core.plan import Plan, PlanJson
-from jax_privacy.core.secret import Secret
-from jax_privacy.jobs import publishing, sameness, spending
-from jax_privacy.stages import planning
-from jax_privacy.jobs.folder.run_folder import RunFolder, claim
-from jax_privacy.stored import sweeps as stored
-from jax_privacy.stored.identities import Identity
-from jax_privacy.stored.runs import Result
-from jax_privacy.jobs.sweep import execution, results, survey
-from jax_privacy.jobs.sweep.job import Job
+from jax_privacy.errors import RunError, UserError
+from jax_privacy.jobs import lifecycle, publishing, sameness
+from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.search import winner
 from jax_privacy.jobs.search.methods import COMPOSITION, Design, Grid
 from jax_privacy.jobs.search.request import Request
+from jax_privacy.jobs.spending import Spending
+from jax_privacy.jobs.sweep import execution, results, survey
+from jax_privacy.jobs.sweep.job import Job
+from jax_privacy.stages import planning
+from jax_privacy.stored import sweeps as stored
+from jax_privacy.stored.identities import Identity
+from jax_privacy.stored.ledger import Entered
+from jax_privacy.stored.runs import Result
 
 
-class Record(TypedDict):
+class Record(Entered):
     """private/search.json: all that is decided before the first run, so that a resume keeps it."""
 
     request: dict[str, Any]
@@ -32,8 +35,7 @@ class Record(TypedDict):
     epsilon: float | None
     plans: list[PlanJson]
     draws: list[int]
-    id: str
-    ledger: str | None
+    is_entered: bool
 
 
 def is_search(folder: Path) -> bool:
@@ -43,10 +45,11 @@ def is_search(folder: Path) -> bool:
 def dry_run(request: Request) -> str:
     survey.leave_the_gpus()
     request.check()
-    design, _ = request.design(planning.rounded_size)
-    _spending(request, design, Path(), spending.new_id(), None).require_room()
+    design, _ = request.design(may_count=False)
+    _spending(request, design, Path(), None).require_room()
+    unit = request.data().overview.unit
     blocks = [
-        f"{row.label}\n{planning.describe(plan, row.config, request.setup().data.unit)}"
+        f"{row.label}\n{planning.describe(plan, row.config, unit)}"
         for row, plan in zip(request.experiment.rows, design.plans, strict=True)
     ]
     return "\n\n".join([*blocks, winner.describe(request, design)])
@@ -61,22 +64,78 @@ def run(request: Request, folder: Path, slurm: execution.Slurm) -> Result:
             "the sweep's total, so pick one by hand. A search in another --workdir spends again."
         )
     survey.leave_the_gpus()
-    with claim(folder, Path(stored.SEARCH).name):
-        record = _resumed(request, folder) if is_search(folder) else None
-        if (result := RunFolder(folder).result()) and not RunFolder(folder).lacks_release:
-            console.say(f"The search in {folder} is already finished.")
-            if record and request.config.privacy.ledger and not record["ledger"]:
-                _, spent = _enter(request, folder, record, is_spent=True)
-                publishing.restate(RunFolder(folder), spent.ledger)
-            return result
-        record, spent = _enter(request, folder, record)
+    return lifecycle.complete(Search(request, folder, slurm))
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """A `lifecycle.Job`: the runs of a sweep, paid for at once, and a selection among them."""
+
+    request: Request
+    folder: Path
+    slurm: execution.Slurm
+
+    def claim(self) -> contextlib.AbstractContextManager[None]:
+        return lifecycle.claim(self.folder, Path(stored.SEARCH).name)
+
+    def compare(self) -> Result | None:
+        record, home = self._begun, RunFolder(self.folder)
+        if not (record and (result := home.result())) or home.lacks_release:
+            return None
+        console.say(f"The search in {self.folder} is already finished.")
+        spending = _spending(self.request, _design(record), self.folder, record)
+        if publishing.refresh(home, spending):
+            self._keep({**record, **spending.entered})
+        return result
+
+    def admit(self) -> Record:
+        record = self._begun or self._decide()
+        spending = _spending(self.request, _design(record), self.folder, record)
+        record = {**record, **spending.entered}
+        spending.enter(lambda: self._keep(record))
+        record["is_entered"] = True
+        self._keep(record)
         design = _design(record)
-        console.say(winner.describe(request, design))
-        jobs = _jobs(request, record, folder / "private" / "search")
-        _complete(jobs, folder / "private" / "search", slurm, design.method == COMPOSITION)
-        if not request.setup().data.public:
-            execution.delete_features(folder / "private" / "search")
-        return winner.publish(request, design, list(zip(record["draws"], jobs, strict=True)), spent)
+        planning.warn_about(design.plans[0], self.request.configs[0])
+        console.say(winner.describe(self.request, design))
+        return record
+
+    def work(self, record: Record) -> tuple[Record, list[Job]]:
+        inner = self.folder / "private" / "search"
+        jobs = _jobs(self.request, record, inner)
+        _complete(jobs, inner, self.slurm, may_show=record["method"] == COMPOSITION)
+        if not self.request.data().is_public:
+            execution.delete_features(inner)
+        return record, jobs
+
+    def publish(self, done: tuple[Record, list[Job]]) -> Result:
+        record, jobs = done
+        design, runs = _design(record), list(zip(record["draws"], jobs, strict=True))
+        spending = _spending(self.request, design, self.folder, record)
+        return winner.publish(self.request, design, runs, spending)
+
+    @functools.cached_property
+    def _begun(self) -> Record | None:
+        return _resumed(self.request, self.folder) if is_search(self.folder) else None
+
+    def _decide(self) -> Record:
+        rows = self.request.check()
+        design, epsilon = self.request.design(may_count=True)
+        return Record(
+            request=_asked(self.request),
+            rows=rows,
+            method=design.method,
+            epsilon=epsilon,
+            plans=[plan.as_stored() for plan in design.plans],
+            draws=design.draw(self.request.data().gate.generator("search")),
+            id=account.new_id(),
+            ledger=None,
+            automatic_ledger=None,
+            is_entered=False,
+        )
+
+    def _keep(self, record: Record) -> None:
+        files.write_json(self.folder / stored.SEARCH, record, stored.SEARCH_VERSION)
 
 
 def _asked(request: Request) -> dict[str, Any]:
@@ -105,51 +164,25 @@ def _resumed(request: Request, folder: Path) -> Record:
     return record
 
 
-def _enter(
-    request: Request, folder: Path, record: Record | None, is_spent: bool = False
-) -> tuple[Record, spending.Spending]:
-    if record is None:
-        rows, seed = request.check(), request.config.privacy.seed
-        design, epsilon = request.design(planning.size)
-        planning.warn_about(design.plans[0], request.configs[0])
-        record = Record(
-            request=_asked(request),
-            rows=rows,
-            method=design.method,
-            epsilon=epsilon,
-            plans=[plan.as_stored() for plan in design.plans],
-            draws=design.draw(Secret.fresh() if seed is None else Secret.from_seed(seed)),
-            id=spending.new_id(),
-            ledger=None,
-        )
-    spent = _spending(request, _design(record), folder, record["id"], record["ledger"])
-    keep = functools.partial(
-        files.write_json, folder / stored.SEARCH, version=stored.SEARCH_VERSION
-    )
-    record["ledger"] = spent.enter(functools.partial(keep, record), is_spent)
-    keep(record)
-    return record, spent
-
-
 def _design(record: Record) -> Design:
     plans = tuple(map(Plan.from_json, record["plans"]))
     return Design(record["method"], plans, record["request"]["--seeds"])
 
 
-def _spending(
-    request: Request, design: Design, folder: Path, search_id: str, entered_in: str | None
-) -> spending.Spending:
-    ledger, first = spending.ledger_of(request.config, search_id, entered_in), design.plans[0]
+def _spending(request: Request, design: Design, folder: Path, record: Record | None) -> Spending:
+    data, first = request.data(), design.plans[0]
     grid = Grid(request.configs, design.seeds, first.num_examples, first.prior_events)
-    return spending.Spending(
-        request.setup(),
+    return Spending(
+        data.lineage,
         design.plan_of_winner(),
-        "search",
-        folder,
-        search_id,
-        ledger,
-        lambda epsilon: grid.design(design.method, epsilon).plan_of_winner(),
-        "--total_epsilon",
+        data.is_public,
+        data.merges_copies,
+        kind="search",
+        folder=folder,
+        id=record["id"] if record else account.new_id(),
+        record=record,
+        was_entered=bool(record and record["is_entered"]),
+        plan_at=lambda epsilon: grid.design(design.method, epsilon).plan_of_winner(),
     )
 
 

@@ -6,21 +6,22 @@ import math
 import statistics
 from typing import Any, NamedTuple, cast
 
-from jax_privacy.errors import RunError, UserError
+from jax_privacy.core import claims
 from jax_privacy.core.plan import Plan
-from jax_privacy.release import contents, verification
-from jax_privacy.core import claims as statement
-from jax_privacy.release.blueprint import Blueprint
-from jax_privacy.release.trained_on import TrainedOn
+from jax_privacy.errors import RunError, UserError
 from jax_privacy.jobs import publishing, spending
 from jax_privacy.jobs.folder.run_folder import RunFolder
-from jax_privacy.jobs.train import CANDIDATE
-from jax_privacy.stored.runs import Result
+from jax_privacy.jobs.search.methods import COMPOSITION, Design
+from jax_privacy.jobs.search.request import METRICS, Request
 from jax_privacy.jobs.sweep import tables
 from jax_privacy.jobs.sweep.job import Job
 from jax_privacy.jobs.sweep.results import RowResult, SweepResult
-from jax_privacy.jobs.search.methods import COMPOSITION, Design
-from jax_privacy.jobs.search.request import METRICS, Request
+from jax_privacy.jobs.train import CANDIDATE
+from jax_privacy.release import contents, verification
+from jax_privacy.release.blueprint import Blueprint
+from jax_privacy.release.trained_on import TrainedOn
+from jax_privacy.stages.data import Data
+from jax_privacy.stored.runs import Result
 from jax_privacy.training.evaluation import Evaluator
 
 
@@ -62,23 +63,17 @@ def publish(
             "lower learning rates."
         )
     best, folder = _best(finished, design.method), RunFolder(spent.folder)
-    setup, plan = request.setup(best.row, is_test=True), design.plan_of_winner(best.row)
-    given = publishing.particulars(setup, spent.id)
-    stated = _release(
-        contents.Release(best.home.release),
-        folder,
-        plan,
-        search=statement.Search(metric=request.metric, candidates=len(design.plans)),
-        ledger=spending.around(spent.ledger, given["run_ids"], plan),
-        particulars=given,
-    )
+    data, plan = request.data(best.row, is_test=True), design.plan_of_winner(best.row)
+    search = claims.Search(metric=request.metric, candidates=len(design.plans))
+    stated = _release(contents.Release(best.home.release), data, plan, search, spent)
+    records = data.gate.for_the_owner()
     release = contents.Release(folder.release)
-    TrainedOn.of(setup.data.listed).save(folder.path, spent.id)
-    blueprint = Blueprint.of_release(release, setup.config)
+    TrainedOn.of(records.listed).save(folder.path, spent.id)
+    blueprint = Blueprint.of_release(release, data.config)
     evaluator = Evaluator.of_images(blueprint.model(), blueprint.preprocessing)
-    assert setup.data.evaluation is not None
+    assert records.evaluation is not None
     weights = evaluator.devices.replicate(release.weights())
-    scores = evaluator.score(weights, setup.data.evaluation, blueprint.task)
+    scores = evaluator.score(weights, records.evaluation, blueprint.task)
     selected = {
         "method": design.method,
         "metric": request.metric,
@@ -90,9 +85,7 @@ def publish(
         **best.result,
         **scores.metrics,
         **dict.fromkeys(("accuracy_last", "accuracy_top5_last", "loss_last")),
-        **publishing.report(
-            setup, blueprint, stated, best.result["learning_curve"], scores, folder
-        ),
+        **publishing.report(data, blueprint, stated, best.result["learning_curve"], scores, folder),
         "evaluation_examples": scores.count,
         **plan.as_json(),
         "releasable": stated["releasable"],
@@ -125,15 +118,22 @@ def _best(finished: list[Finished], method: str) -> Finished:
 
 
 def _release(
-    own: contents.Release, folder: RunFolder, plan: Plan, **changes: Any
-) -> statement.Statement:
+    own: contents.Release, data: Data, plan: Plan, search: claims.Search, spent: spending.Spending
+) -> claims.Statement:
+    """The winner's files, with a statement of the whole search."""
     if faults := verification.statement_faults(own):
         raise UserError(f"{own.folder} fails to verify: {faults[0]}. Restore it.")
-    before = statement.Circumstances.stated_in(own.statement())
-    caveats = tuple(each for each in before.caveats if each != CANDIDATE)
-    facts = statement.facts(plan, dataclasses.replace(before, caveats=caveats, **changes))
+    before = claims.RunDetails.stated_in(own.statement())
+    details = dataclasses.replace(
+        before,
+        caveats=tuple(each for each in before.caveats if each != CANDIDATE),
+        search=search,
+        particulars=publishing.owner_notes(data, spent.id),
+    )
+    receipt = dataclasses.replace(claims.receipt_in(own.statement()), plan=plan)
+    facts = claims.claims(receipt, publishing.with_runs(details, spent, plan))
     return contents.write(
-        folder.release,
+        RunFolder(spent.folder).release,
         own.weights(),
         own.model(),
         own.prose(contents.README),
@@ -144,7 +144,7 @@ def _release(
 
 def _table(request: Request, design: Design, shown: list[Finished], winner: str) -> SweepResult:
     is_whole = design.method == COMPOSITION
-    split = f"validation data: {request.setup().data.evaluation_name}"
+    split = f"validation data: {request.data().gate.for_the_owner().evaluation_name}"
     planned, rows = design.seeds if is_whole else 1, []
     for at in range(len(design.plans)) if is_whole else [shown[0].row]:
         found = {

@@ -1,24 +1,27 @@
-"""What a sweep's runs spend together. Each run is a dict of facts, as sweep.json holds them."""
+"""A sweep's account. Each run is a dict of facts, as sweep.json holds them."""
 
 import collections
 import math
 from collections.abc import Iterable
 from typing import Any
 
-from jax_privacy.errors import UserError
-from jax_privacy.core.accounting import Guarantee, Spend, account, pooled
-from jax_privacy.stored.ledger import Entry, Ledger, Overspent
+from jax_privacy.core import account
+from jax_privacy.core.account import Account, Entry, Overspent, Total
+from jax_privacy.core.claims import Counted
 from jax_privacy.core.plan import Plan
-from jax_privacy.core.claims import OtherRuns
+from jax_privacy.errors import UserError
+from jax_privacy.jobs.ledgers import Ledgers
 from jax_privacy.jobs.sweep.survey import Survey
 
 Runs = dict[str, dict[str, Any]]
 
 
-def planned_runs(survey: Survey, earlier: Runs) -> Runs:
+def planned_runs(survey: Survey, earlier: Runs, deleted: Iterable[str] = ()) -> Runs:
+    """A run keeps its id, unless it was deleted and so spends the budget again."""
     runs = dict(earlier)
     for name, facts in survey.facts.items():
-        runs[name] = {"plan": survey.plans[name].as_json(), **facts}
+        run_id = earlier[name]["id"] if name in earlier.keys() - {*deleted} else account.new_id()
+        runs[name] = {"plan": survey.plans[name].as_json(), **facts, "id": run_id}
     for name in survey.store.scored_elsewhere() & runs.keys():
         runs[name] = {**runs[name], "scored_elsewhere": True}
     return runs
@@ -26,16 +29,13 @@ def planned_runs(survey: Survey, earlier: Runs) -> Runs:
 
 def require_room(survey: Survey) -> None:
     """Refuses a sweep that would run out of budget half-way. Each run checks again for itself."""
-    ledgers: dict[tuple[str, float | None], list[Entry]] = collections.defaultdict(list)
-    for row in survey.experiment.rows:
-        for spec in row.runs:
-            if spec.name not in survey.begun:
-                privacy = row.config.privacy
-                ledgers[privacy.ledger, privacy.total_epsilon] += survey.entries.get(spec.name, [])
-    for (path, total_epsilon), entries in ledgers.items():
+    entries: dict[Ledgers, list[Entry]] = collections.defaultdict(list)
+    for name, spending in survey.spendings.items():
+        if name not in survey.begun:
+            entries[spending.ledgers] += spending.entries()
+    for ledgers, each in entries.items():
         try:
-            if entries:
-                Ledger.at(path).require_room(entries, total_epsilon)
+            ledgers.after(each)
         except Overspent as refusal:
             raise UserError(
                 f"{refusal} Give the sweep fewer runs or a smaller privacy.epsilon, or let "
@@ -49,10 +49,13 @@ def totals(runs: Iterable[dict[str, Any]]) -> list[str]:
     for facts in runs:
         groups[facts["data"], facts["place"], facts["unit"]].append(facts)
     lines = []
-    for (data, _, unit), members in groups.items():
-        total = _composed(members)
-        line = f"Together, the {len(members)} run(s) on the {data} data spend {total} per {unit}."
-        if math.isinf(total.epsilon):
+    for (data, _, _), members in groups.items():
+        total = _total(members)
+        line = (
+            f"Together, the {len(members)} run(s) on the {data} data spend {total.guarantee} per "
+            f"{total.unit}."
+        )
+        if math.isinf(total.guarantee.epsilon):
             line += " A run without noise has no guarantee, so the sweep has none."
         if any(each.get("scored_elsewhere") for each in members):
             line += (
@@ -69,30 +72,23 @@ def totals(runs: Iterable[dict[str, Any]]) -> list[str]:
         everything = [each for members in groups.values() for each in members]
         lines.append(
             f"For a record that is in several of these data sets, the {len(everything)} run(s) "
-            f"spend {_composed(everything)}."
+            f"spend {_total(everything).guarantee}."
         )
     return lines
 
 
-def around(name: str, runs: Runs) -> OtherRuns:
-    """What the release of that run says of the others."""
-    own, others = runs[name], [each for other, each in runs.items() if other != name]
-    alike = [each for each in others if each["unit"] == own["unit"]]
-    differs = (
-        each["remarks"] or (own["merges_copies"] and not each["merges_copies"]) for each in alike
-    )
-    return OtherRuns(
-        runs=1 + len(alike),
-        others=tuple(_events(alike)),
-        counts_records=any(each["counts_records"] for each in alike),
-        has_other_guarantees=len(alike) < len(others) or any(differs),
-    )
+def around(name: str, runs: Runs) -> Counted:
+    """What the release of that run counts of its sweep."""
+    alike = [each for each in runs.values() if each["unit"] == runs[name]["unit"]]
+    return Counted.of(Account(_total(alike).entries), left_out=len(runs) - len(alike))
 
 
-def _events(runs: list[dict[str, Any]]) -> list[Spend]:
-    plans = (Plan.from_json(each["plan"]) for each in runs)
-    return pooled((one for plan in plans for one in plan.events), "the sweep")
+def _total(runs: list[dict[str, Any]]) -> Total:
+    return Account().adding(one for facts in runs for one in _entries(facts)).total()
 
 
-def _composed(runs: list[dict[str, Any]]) -> Guarantee:
-    return account(_events(runs), min(each["plan"]["delta"] for each in runs), "pld")
+def _entries(facts: dict[str, Any]) -> list[Entry]:
+    ancestors = [Entry.from_json({**each, "unit": facts["unit"]}) for each in facts["ancestors"]]
+    fields = {name: facts[name] for name in ("id", "unit", "counts_records", "merges_copies")}
+    plan, caveats = Plan.from_json(facts["plan"]), tuple(facts["remarks"])
+    return [*ancestors, Entry.of(plan, ancestors, caveats=caveats, **fields)]

@@ -13,13 +13,13 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from jax_privacy.settings import base_config, identity, override, published, validate
-from jax_privacy.settings.base import OPTIONS
-from jax_privacy.settings.flat import flatten, storable
+from jax_privacy.errors import UserError
+from jax_privacy.settings import identity, override, published, validate
+from jax_privacy.settings.flat import storable
 from jax_privacy.settings.loading import call_file, load_with_published
 from jax_privacy.settings.published import Published
+from jax_privacy.settings.schema import OPTIONS, SETTINGS
 from jax_privacy.settings.suggestions import suggestion
-from jax_privacy.errors import UserError
 
 _KEYS = ("title", "note", "config", "cells", "grid", "seeds", "published", "x", "metric")
 _CELL_KEYS = ("config", "label", "published")
@@ -121,7 +121,7 @@ class Experiment:
 
 
 def require_axes(x: str, metric: str) -> None:
-    known = [name for name in flatten(base_config()) if name != "privacy.seed"]
+    known = [name for name in SETTINGS if name != "privacy.seed"]
     if x not in known and not x.startswith(OPTIONS):
         raise UserError(f"x is {x!r}, which is not a setting.{suggestion(x, known)}")
     if metric not in METRICS:

@@ -1,7 +1,5 @@
 """Running jobs, here or on Slurm, until each has finished or failed."""
 
-import contextlib
-import os
 import shutil
 import signal
 import subprocess
@@ -10,18 +8,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
-import submitit
 from tqdm import tqdm
 
 from jax_privacy import console, files
 from jax_privacy.errors import RunError, Stopped, UserError
 from jax_privacy.jobs.folder.run_folder import RunFolder
-from jax_privacy.runtime import signals
 from jax_privacy.jobs.sweep.job import Job, failure_mark
+from jax_privacy.runtime import signals
 
 QUEUE, _QUEUE_VERSION = "jobs.json", 1
-_A_YEAR_IN_MINUTES = 365 * 24 * 60
 Slurm = dict[str, Any] | None
 Say = Callable[[str], None]
 
@@ -50,7 +45,7 @@ def run(jobs: list[Job], folder: Path, slurm: Slurm, say: Say = console.say) -> 
     before = {x: signal.signal(x, _stop) for x in signals.to_catch() if x != signal.SIGINT}
     try:
         if slurm is None:
-            _run_here(jobs, private, say)
+            _run_here(jobs, say)
         else:
             _run_on_slurm(list(jobs), private, slurm, say)
         shutil.rmtree(private / "submitit", ignore_errors=True)
@@ -61,26 +56,18 @@ def run(jobs: list[Job], folder: Path, slurm: Slurm, say: Say = console.say) -> 
             signal.signal(number, handler)
 
 
-def _run_here(jobs: list[Job], private: Path, say: Say) -> None:
-    executor = submitit.LocalExecutor(private / "submitit")
-    executor.update_parameters(timeout_min=_A_YEAR_IN_MINUTES)
+def _run_here(jobs: list[Job], say: Say) -> None:
     started = time.monotonic()
     for done, job in enumerate(jobs):
         place = f"[{done + 1}/{len(jobs)}] {job.label}"
         say(f"{place}{time_left(jobs, done, time.monotonic() - started)}. Its log is {job.log}")
-        # submitit would hide every GPU from a local job.
-        submitted = executor.submit(
-            job, {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES")}
-        )
+        process = job.start()
         try:
-            last_said = time.monotonic()
-            while not submitted.done():
-                time.sleep(0.1)
-                if time.monotonic() - last_said > console.SECONDS_BETWEEN_LINES:
-                    last_said = time.monotonic()
-                    say(f"{place}: {job.last_line or 'starting'}")
+            while not job.wait(console.SECONDS_BETWEEN_LINES):
+                say(f"{place}: {job.last_line or 'starting'}")
         except BaseException:
-            _let_the_run_save(int(submitted.job_id))
+            process.terminate()  # It saves before it ends.
+            process.wait()
             raise
         say(_outcome(job))
 
@@ -93,22 +80,10 @@ def time_left(jobs: list[Job], done: int, seconds: float) -> str:
     return f"; about {tqdm.format_interval(seconds * after / max(before, 1))} left in all"
 
 
-def _let_the_run_save(controller: int) -> None:
-    with contextlib.suppress(psutil.Error):
-        launcher = psutil.Process(controller)
-        family = launcher.children(recursive=True)
-        runs = [process for process in family if Job.__module__ in process.cmdline()]
-        # A run that is still being launched has nothing to save, and would outlive the sweep.
-        if not runs:
-            for process in (launcher, *family):
-                process.kill()
-        for process in runs:
-            process.terminate()
-        psutil.wait_procs(runs)
-
-
 def _run_on_slurm(jobs: list[Job], private: Path, options: dict[str, Any], say: Say) -> None:
     """Jobs that an earlier call queued, and that are still alive, are awaited and not doubled."""
+    import submitit
+
     logs = private / "submitit"
     earlier = files.read_json(private / QUEUE, _QUEUE_VERSION)["queued"]
     known: dict[str, Any] = {

@@ -1,23 +1,30 @@
-"""One run of a sweep, in a process of its own. As a program, it reads its job from stdin."""
+"""One run of a sweep, in a process of its own."""
 
 import contextlib
 import dataclasses
 import json
-import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from jax_privacy import console
-from jax_privacy.errors import Diverged, RunError, Stopped, UserError
 from jax_privacy.runtime import signals
+
+# Slurm's warning reaches the whole job, and would kill the run before `checkpoint` stops it. So it
+# is ignored from the start, before the imports that take seconds.
+_PROGRAM = """
+import runpy, signal
+for warning in (signal.SIGUSR1, signal.SIGUSR2):
+    signal.signal(warning, signal.SIG_IGN)
+runpy.run_module("jax_privacy.jobs.sweep.worker", run_name="__main__")
+"""
 
 
 @dataclasses.dataclass
 class Job:
-    """What submitit runs. When it is pre-empted, the run saves and the job is queued again."""
+    """Under Slurm, submitit calls it. At pre-emption, the run saves and the job is queued again."""
 
     sweep: str
     name: str
@@ -53,7 +60,7 @@ class Job:
 
     @property
     def has_diverged(self) -> bool:
-        return _divergence_mark(self.folder).exists()
+        return divergence_mark(self.folder).exists()
 
     @property
     def last_line(self) -> str:
@@ -64,29 +71,39 @@ class Job:
     def failure(self) -> str:
         return f"{self.name} failed: {self.last_line or 'it never began'} (see {self.log})"
 
-    def __call__(self, variables: dict[str, str | None] | None = None) -> None:
-        """`variables` are set for the run, or unset where they are None."""
-        environment = {
-            k: v for k, v in {**os.environ, **(variables or {})}.items() if v is not None
-        }
-        failure_mark(self.folder).unlink(missing_ok=True)
-        with self.log.open("a") as log:
-            command = [sys.executable, "-m", __name__]
-            process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=log, stderr=log, text=True, env=environment
-            )
-        self._process = process
+    def __call__(self) -> None:
+        process = self.start()
         for number in signals.to_catch():
             signal.signal(number, lambda *_: process.terminate())
-        process.communicate(json.dumps(dataclasses.asdict(self)))
-        stopped = [status for number in signals.STOPPING for status in (-number, 128 + number)]
-        if process.returncode not in (0, *stopped):
+        self.wait()
+
+    def start(self) -> "subprocess.Popen[str]":
+        failure_mark(self.folder).unlink(missing_ok=True)
+        with self.log.open("a") as log, tempfile.TemporaryFile("w+", dir=self.log.parent) as given:
+            json.dump(dataclasses.asdict(self), given)
+            given.seek(0)
+            command = [sys.executable, "-c", _PROGRAM]
+            self._process = subprocess.Popen(
+                command, stdin=given, stdout=log, stderr=log, text=True
+            )
+        return self._process
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Whether its process has ended within that time."""
+        assert self._process
+        try:
+            status = self._process.wait(seconds)
+        except subprocess.TimeoutExpired:
+            return False
+        stopped = [each for number in signals.STOPPING for each in (-number, 128 + number)]
+        if status not in (0, *stopped):
             failure_mark(self.folder).touch()
-        if process.returncode == -signal.SIGKILL:
+        if status == -signal.SIGKILL:
             with self.log.open("a") as log:
                 print("The run was killed. If for memory, set training.memory_limit_gb.", file=log)
+        return True
 
-    def checkpoint(self, *arguments: Any) -> Any:
+    def checkpoint(self) -> Any:
         import psutil
         import submitit
 
@@ -95,52 +112,12 @@ class Job:
             # Not Popen.wait: this runs in a signal handler, while that holds its own lock.
             with contextlib.suppress(psutil.NoSuchProcess):
                 psutil.wait_procs([psutil.Process(self._process.pid)])
-        return submitit.helpers.DelayedSubmission(dataclasses.replace(self), *arguments)
+        return submitit.helpers.DelayedSubmission(dataclasses.replace(self))
 
 
 def failure_mark(run_folder: Path) -> Path:
     return run_folder.with_name(f"{run_folder.name}.failed")
 
 
-def _divergence_mark(run_folder: Path) -> Path:
+def divergence_mark(run_folder: Path) -> Path:
     return run_folder.with_name(f"{run_folder.name}.diverged")
-
-
-def _train(job: Job) -> int:
-    from jax_privacy.settings import identity, load_config, override
-    from jax_privacy.core.plan import Plan
-    from jax_privacy.stages.setup import Setup
-    from jax_privacy.jobs.folder.run_folder import RunFolder
-    from jax_privacy.jobs.train import complete
-    from jax_privacy.jobs.sweep.results import note_start, sweep_around
-
-    try:
-        # A run that outlived a killed sweep may still be at work; it is left to finish.
-        RunFolder(job.folder).wait_until_unclaimed()
-        config = load_config(job.config)
-        override(config, job.overrides)
-        if identity.short_hash(config) != job.digest:
-            raise UserError(f"{job.config} has changed since the sweep was planned. Run it again.")
-        private = Path(job.sweep, "private")
-        setup = Setup(config, private / "features", private_folder=private, kept=job.kept)
-        setup.plan_from_search = job.plan and Plan.from_json(job.plan)
-        if not setup.data.listed.fingerprint.startswith(job.fingerprint):
-            raise UserError("The data has changed since the sweep was planned. Change it back.")
-        complete(setup, RunFolder(job.folder), sweep_around(Path(job.sweep), job.name))
-    except (UserError, RunError) as error:
-        console.say(str(error))
-        if isinstance(error, Diverged):
-            _divergence_mark(job.folder).touch()
-        return 128 + error.signal_number if isinstance(error, Stopped) else 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    finally:
-        note_start(Path(job.sweep), job.name)
-    return 0
-
-
-if __name__ == "__main__":
-    # Slurm's warning reaches the whole job. It would kill the run before `checkpoint` stops it.
-    for warning in (signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(warning, signal.SIG_IGN)
-    sys.exit(_train(Job(**json.load(sys.stdin))))

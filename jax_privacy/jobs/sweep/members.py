@@ -11,7 +11,7 @@ import numpy as np
 from jax_privacy import files
 from jax_privacy.data import dataset
 from jax_privacy.data.split import Split
-from jax_privacy.stages.setup import Setup
+from jax_privacy.stages.data import Data
 
 _VERSION = 1
 
@@ -35,15 +35,15 @@ class Store:
         if self._folder and (self._folder / "runs.json").exists():
             self._keys = files.read_json(self._folder / "runs.json", _VERSION)["runs"]
 
-    def add(self, names: list[str], setup: Setup, begun: Container[str]) -> None:
+    def add(self, names: list[str], source: Data, begun: Container[str]) -> None:
         """Notes these runs' data. One that has begun also keeps what was noted for it before."""
-        data = setup.data
+        data = source.gate.for_the_owner()
         fingerprints = [data.listed.fingerprint, data.evaluation and data.evaluation.fingerprint]
         key = files.json_sha256({"splits": fingerprints, "public": data.public})[:32]
         for name in names:
             self._keys[name] = sorted({key, *(self._keys.get(name, []) if name in begun else [])})
         if self._find(key) is None:
-            images = dataset.recognisable(setup.data_settings, data)
+            images = dataset.recognisable(source.settings, data)
             self._members[key] = Members(
                 np.union1d(images.train, _group_ids(data.listed)),
                 np.union1d(images.evaluation, _group_ids(data.evaluation)),

@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Any
 
 from jax_privacy import console, files
-from jax_privacy.errors import UserError
 from jax_privacy.core.accounting import Guarantee
-from jax_privacy.stored.ledger import Ledger
-from jax_privacy.core.claims import OtherRuns
+from jax_privacy.core.claims import Counted
+from jax_privacy.errors import UserError
 from jax_privacy.jobs import publishing
 from jax_privacy.jobs.folder.run_folder import RunFolder
-from jax_privacy.stored import sweeps as stored
-from jax_privacy.stored.identities import Identity, Kept
-from jax_privacy.stored.runs import Result
-from jax_privacy.stored.sweeps import INDEX
+from jax_privacy.jobs.ledgers import Ledgers
 from jax_privacy.jobs.sweep import budget
 from jax_privacy.jobs.sweep.definition import EPSILON, METRICS, Row
 from jax_privacy.jobs.sweep.job import failure_mark
 from jax_privacy.jobs.sweep.survey import Survey
+from jax_privacy.stored import sweeps as stored
+from jax_privacy.stored.identities import Identity, Kept
+from jax_privacy.stored.runs import Result
+from jax_privacy.stored.sweeps import INDEX
 
 _DELETED = " deleted "
 
@@ -91,7 +91,7 @@ def record(folder: Path, survey: Survey) -> None:
     _warn_of_dropped_rows(folder, rows)
     deleted = _deleted_runs(folder, earlier)
     runs = budget.planned_runs(
-        survey, earlier | {new: earlier[old] for old, new in deleted.items()}
+        survey, earlier | {new: earlier[old] for old, new in deleted.items()}, deleted
     )
     files.write_json(
         folder / INDEX,
@@ -136,9 +136,11 @@ def _index(folder: Path) -> Any:
     for name, facts in index["runs"].items():
         mark = _start_mark(folder, name)
         if begun := _home(folder, name).begun():
-            facts["plan"] = begun["plan"]
+            facts |= {"plan": begun["plan"], "id": begun["id"] or facts["id"]}
         elif mark.exists() and mark.stat().st_size:
             facts["plan"] = files.read_json(mark, stored.MARK_VERSION)
+        if begun and not begun["id"] and not _home(folder, name).lacks_release:
+            facts["id"] = _home(folder, name).releases()[0].run_ids[0]
     return index
 
 
@@ -153,12 +155,15 @@ def _deleted_runs(folder: Path, runs: budget.Runs) -> dict[str, str]:
     return deleted
 
 
-def sweep_around(folder: Path, name: str) -> OtherRuns | None:
+def in_sweep(folder: Path, name: str) -> publishing.InSweep | None:
     """For that run's statement. It counts the runs that have begun, and those still to come."""
-    return _around(folder, _index(folder), name) if (folder / INDEX).exists() else None
+    if not (folder / INDEX).exists():
+        return None
+    own = (index := _index(folder))["runs"][name]
+    return publishing.InSweep(own["id"], own["unit"], _around(folder, index, name))
 
 
-def _around(folder: Path, index: Any, name: str) -> OtherRuns:
+def _around(folder: Path, index: Any, name: str) -> Counted:
     planned = {name, *(each for row in index["rows"] for each in row["runs"])}
     runs = {n: facts for n, facts in index["runs"].items() if n in planned or _has_begun(folder, n)}
     return budget.around(name, runs)
@@ -172,9 +177,8 @@ def restate_totals(folder: Path) -> None:
         with contextlib.suppress(UserError):  # Deleted or damaged, which is for `verify` to tell.
             if home.result() is None:
                 continue
-            begun, ledger = home.begun(), None
-            if begun and (path := begun["ledger"]):
-                ledger = Ledger.at(path) if Ledger.at(path).read().holds(begun["id"]) else None
+            begun = home.begun()
+            ledger = Ledgers.recorded(begun).counted(begun["id"]) if begun else None
             publishing.restate(home, ledger, _around(folder, index, name))
 
 

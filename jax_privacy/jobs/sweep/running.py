@@ -1,16 +1,19 @@
 """A sweep from start to end: its plans, its unfinished runs, and its table."""
 
+import contextlib
 import dataclasses
+import functools
 from pathlib import Path
 
 from jax_privacy import console
 from jax_privacy.core.accounting import round_up
 from jax_privacy.core.plan import Plan
-from jax_privacy.stages import planning
-from jax_privacy.jobs.folder.run_folder import claim
+from jax_privacy.jobs import lifecycle, publishing
+from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.sweep import budget, execution, results, survey, tables
 from jax_privacy.jobs.sweep.definition import Experiment, Row
 from jax_privacy.jobs.sweep.job import Job
+from jax_privacy.stages import planning
 
 
 def dry_run(experiment: Experiment) -> str:
@@ -30,10 +33,26 @@ def dry_run(experiment: Experiment) -> str:
 
 def run(experiment: Experiment, folder: Path, slurm: execution.Slurm) -> int:
     """Writes the table whatever happens, and returns how many runs did not finish."""
-    folder = folder.expanduser().resolve()
     execution.require_slurm(slurm)
-    with claim(folder, execution.QUEUE):
-        found = survey.take(experiment, folder)
+    return lifecycle.complete(Sweep(experiment, folder.expanduser().resolve(), slurm))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sweep:
+    """A `lifecycle.Job`. It is never finished for good, since it can gain rows."""
+
+    experiment: Experiment
+    folder: Path
+    slurm: execution.Slurm
+
+    def claim(self) -> contextlib.AbstractContextManager[None]:
+        return lifecycle.claim(self.folder, execution.QUEUE)
+
+    def compare(self) -> None:
+        _ = self._survey
+
+    def admit(self) -> list[Job]:
+        found, folder = self._survey, self.folder
         budget.require_room(found)
         execution.prepare(folder)
         found.store.save()
@@ -41,7 +60,7 @@ def run(experiment: Experiment, folder: Path, slurm: execution.Slurm) -> int:
         results.restate_totals(folder)
         # Seed by seed, so that a sweep that is cut short has something in every row.
         rows = found.experiment.rows
-        jobs = [
+        return [
             Job(
                 str(folder),
                 **dataclasses.asdict(spec := row.runs[seed]),
@@ -53,16 +72,33 @@ def run(experiment: Experiment, folder: Path, slurm: execution.Slurm) -> int:
             for seed in range(len(rows[0].runs))
             for row in rows
         ]
-        waiting = [job for job in jobs if not job.is_finished or job.name in found.entries]
-        console.say(f"{len(jobs) - len(waiting)} of {len(jobs)} runs in {folder} are finished.")
+
+    def work(self, jobs: list[Job]) -> list[Job]:
+        finished = sum(job.is_finished for job in jobs)
+        console.say(f"{finished} of {len(jobs)} runs in {self.folder} are finished.")
         try:
-            execution.run(waiting, folder, slurm)
+            execution.run(list(filter(self._has_work, jobs)), self.folder, self.slurm)
         finally:
-            tables.write(folder)
-            results.restate_totals(folder)
-        if not all(facts["public"] for facts in found.facts.values()):
-            execution.delete_features(folder)
+            tables.write(self.folder)
+            results.restate_totals(self.folder)
+        return jobs
+
+    def publish(self, jobs: list[Job]) -> int:
+        if not all(facts["public"] for facts in self._survey.facts.values()):
+            execution.delete_features(self.folder)
         return sum(not job.is_finished for job in jobs)
+
+    @functools.cached_property
+    def _survey(self) -> survey.Survey:
+        return survey.take(self.experiment, self.folder)
+
+    def _has_work(self, job: Job) -> bool:
+        """A finished run may still have a ledger to enter, or new `statement` settings."""
+        spending = self._survey.spendings.get(job.name)
+        if not (job.is_finished and spending):
+            return not job.is_finished
+        is_reworded = publishing.new_notes(RunFolder(job.folder), spending.lineage.config)
+        return bool(is_reworded or spending.ledgers.lack(spending.id))
 
 
 def _label(row: Row, plan: Plan) -> str:

@@ -5,8 +5,8 @@ import re
 import shlex
 from typing import Any
 
-from jax_privacy.settings.suggestions import suggestion
 from jax_privacy.errors import UserError
+from jax_privacy.settings.suggestions import suggestion
 
 _DEFAULTS = {"job_name": "jax-privacy", "time": 24 * 60}
 _SHORT_NAMES = {"p": "partition", "t": "time", "A": "account", "c": "cpus_per_task"}

@@ -3,7 +3,6 @@
 import collections
 import copy
 import dataclasses
-import functools
 import hashlib
 import json
 from collections.abc import Sequence
@@ -14,26 +13,26 @@ import jax
 from ml_collections import ConfigDict
 
 from jax_privacy import console
-from jax_privacy.settings import identity, published
-from jax_privacy.data import dataset
-from jax_privacy.data.people import ids
+from jax_privacy.core import account
+from jax_privacy.core.plan import Plan
+from jax_privacy.data import dataset, ids
 from jax_privacy.data.people.records import EACH_IS_ANOTHER, Unit
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError, choices, flag, listing
-from jax_privacy.stored.ledger import Entry
-from jax_privacy.core.plan import Plan
 from jax_privacy.jobs import sameness
-from jax_privacy.stages import planning, settling
-from jax_privacy.stages.lineage import Lineage
-from jax_privacy.stages.setup import Setup
 from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.spending import Spending
+from jax_privacy.jobs.sweep.definition import Experiment, Row, seeds_of
+from jax_privacy.jobs.sweep.members import Store
 from jax_privacy.runtime import devices
+from jax_privacy.settings import identity, published
+from jax_privacy.stages import planning, settling
+from jax_privacy.stages.data import Asked, Data, loading_once
+from jax_privacy.stages.lineage import Lineage
+from jax_privacy.stages.network import Network
 from jax_privacy.stored import sweeps as stored
 from jax_privacy.stored.identities import Kept
 from jax_privacy.stored.runs import RunRecord
-from jax_privacy.jobs.sweep.definition import Experiment, Row, seeds_of
-from jax_privacy.jobs.sweep.members import Store
 
 
 @dataclasses.dataclass
@@ -52,8 +51,10 @@ class Survey:
     # What each was scored on, in words.
     splits: dict[str, str] = dataclasses.field(default_factory=dict)
     begun: frozenset[str] = frozenset()
-    # For each run that names a ledger and is in none yet.
-    entries: dict[str, list[Entry]] = dataclasses.field(default_factory=dict)
+    # What each would spend, by a plan that costs nothing to look at.
+    spendings: dict[str, Spending] = dataclasses.field(default_factory=dict)
+    # For each place of unnamed groups, the unit that lets this sweep's runs on it be added.
+    unnamed_units: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 def leave_the_gpus() -> None:
@@ -68,47 +69,68 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
     console.say(f"Planning {len(experiment.rows):,} row(s).")
     homes = sorted(folder.glob("runs/*")) if folder else []
     begun = {home.name: record for home in homes if (record := RunFolder(home).begun())}
-    store, load = Store(folder), functools.lru_cache(maxsize=2)(dataset.load)
-    survey, rows = Survey(experiment, store, begun=frozenset(begun)), []
-    taken = {spec.name for row in experiment.rows for spec in row.runs}
-    planned = (
-        stored.index(folder)["rows"]
-        if folder and begun and (folder / stored.INDEX).exists()
-        else []
+    has_index = folder and (folder / stored.INDEX).exists()
+    index = stored.index(folder) if folder and has_index else {"rows": [], "runs": {}}
+    survey, load, rows = (
+        Survey(experiment, Store(folder), begun=frozenset(begun)),
+        loading_once(),
+        [],
     )
+    for facts in index["runs"].values():
+        if facts["unit"].startswith(f"{ids.UNNAMED} "):
+            survey.unnamed_units[facts["place"]] = facts["unit"]
+    taken = {spec.name for row in experiment.rows for spec in row.runs}
     previews: list[tuple[Row, Plan]] = []
     for row in experiment.rows:
         elsewhere = {name: begun[name] for name in begun.keys() - taken}
-        row, setup = _as_begun(row, Setup(row.config, load_data=load), begun, elsewhere, planned)
+        planned = index["rows"] if begun else []
+        row, asked = _as_begun(row, Asked(row.config, load=load), begun, elsewhere, planned)
         taken.update(_names(row))
-        if not _is_readable(setup, may_download=folder is not None):
+        if (network := _if_readable(asked, may_download=folder is not None)) is None:
             rows.append(row)
             _plan_unread(survey, row, is_dry_run=folder is None)
             continue
-        setup.refuse_doubts()
-        rows.append(row.uncompared(published.obstacle((), setup.data.differs_from_benchmark)))
+        network.refuse_doubts()
+        differs = network.data.gate.for_the_owner().differs_from_benchmark
+        rows.append(row.uncompared(published.obstacle((), differs)))
         for name in _names(row):
             if folder and name in begun:
-                _require_same(folder / "runs" / name, begun[name], setup, row)
-        plan = preview = planning.preview(setup.config, setup.record_count, setup.lineage)
-        if folder and planning.hides_size(setup.config):
-            plan = _stand_in(setup.config, setup.lineage)
-        previews += [] if setup.kept else [(row, preview)]
-        for name in _names(row):
-            survey.plans[name], survey.units[name] = plan, setup.data.unit
-            survey.facts[name] = _facts(setup.config, setup.data.overview, setup.data.merges_copies)
-            survey.splits[name] = setup.data.evaluation_name
-            survey.fingerprints[name] = setup.data.listed.fingerprint
-            if setup.kept:
-                survey.kept[name] = setup.kept
-            if row.config.privacy.ledger and not (name in begun and begun[name]["ledger"]):
-                survey.entries[name] = Spending(setup, plan, "run", Path(), name, None).entries()
-        store.add(_names(row), setup, begun)
+                _require_same(folder / "runs" / name, begun[name], asked, row)
+        preview = _plan(survey, row, network.data, begun, is_dry_run=folder is None)
+        previews += [] if asked.kept else [(row, preview)]
     survey.plans |= {name: Plan.from_json(record["plan"]) for name, record in begun.items()}
     survey.experiment = dataclasses.replace(experiment, rows=tuple(rows))
     refuse_equal_rows(previews)
     _refuse_other_people(begun, [(row, survey.units[_names(row)[0]]) for row, _ in previews])
     return survey
+
+
+def _plan(
+    survey: Survey, row: Row, data: Data, begun: dict[str, RunRecord], is_dry_run: bool
+) -> Plan:
+    """Notes all that the survey keeps of a row's runs, and returns the plan's preview."""
+    plan = preview = data.preview()
+    planning.warn_about(preview, data.config)
+    if planning.hides_size(data.config) and not is_dry_run:
+        plan = _stand_in(data.config, data.lineage)
+    facts = _facts(survey, data.lineage, data.overview, data.merges_copies)
+    for name in _names(row):
+        survey.plans[name], survey.units[name] = plan, data.overview.unit
+        survey.facts[name], survey.fingerprints[name] = facts, data.fingerprint
+        survey.splits[name] = data.gate.for_the_owner().evaluation_name
+        if data.asked.kept:
+            survey.kept[name] = data.asked.kept
+        survey.spendings[name] = Spending(
+            data.lineage,
+            preview,
+            data.is_public,
+            data.merges_copies,
+            id=begun[name]["id"] if name in begun else account.new_id(),
+            record=begun.get(name),
+            sweeps_unit=facts["unit"],
+        )
+    survey.store.add(_names(row), data, begun)
+    return preview
 
 
 def _refuse_other_people(begun: dict[str, RunRecord], new: Sequence[tuple[Row, Unit]]) -> None:
@@ -133,20 +155,23 @@ def _plan_unread(survey: Survey, row: Row, is_dry_run: bool) -> None:
     if planning.hides_size(config) and not is_dry_run:
         plan, unit = _stand_in(config, Lineage(config, overview.unit.name)), overview.unit
     else:
-        plan, config, unit = planning.outline(row.config)
+        plan, config, unit, _ = planning.outline(row.config)
+    overview = dataclasses.replace(overview, unit=unit)
+    facts = _facts(survey, Lineage(config, unit.name), overview, merges_copies=False)
     for name in _names(row):
-        survey.plans[name], survey.units[name] = plan, unit
-        survey.facts[name] = _facts(config, dataclasses.replace(overview, unit=unit), False)
+        survey.plans[name], survey.units[name], survey.facts[name] = plan, unit, facts
 
 
-def _facts(config: ConfigDict, data: dataset.Overview, merges_copies: bool) -> dict[str, Any]:
+def _facts(
+    survey: Survey, lineage: Lineage, data: dataset.Overview, merges_copies: bool
+) -> dict[str, Any]:
     """As sweep.json holds them."""
+    config = lineage.config
     path, unit = config.data.path, data.unit.name or "image"
     place = hashlib.sha256(str(Path(path).expanduser().resolve() if path else "").encode())
     place_hash = place.hexdigest()[:8]
     if unit == ids.UNNAMED != config.data.group_column:
-        # Nothing says that the groups of two files are the same people.
-        unit = f"{unit} of {Path(path).name} ({place_hash})"
+        unit = survey.unnamed_units.setdefault(place_hash, account.unnamed_unit(account.new_id()))
     remarks = {
         "TAN trial: no guarantee": config.privacy.tan_batch_size,
         "privacy.seed set": config.privacy.seed is not None,
@@ -155,6 +180,7 @@ def _facts(config: ConfigDict, data: dataset.Overview, merges_copies: bool) -> d
         "data": config.data.name,
         "place": place_hash,
         "unit": unit,
+        "ancestors": [{**each.as_json(), "folder": ""} for each in lineage.entries(unit)],
         "public": data.public,
         "merges_copies": merges_copies,
         "counts_records": not (config.data.num_examples or planning.hides_size(config)),
@@ -188,27 +214,24 @@ def _stand_in(config: ConfigDict, lineage: Lineage) -> Plan:
     return planning.solution(config, config.training.batch_size, prior)
 
 
-def _require_same(home: Path, begun: RunRecord, setup: Setup, row: Row) -> None:
-    setup = sameness.require(home, begun, setup, _settings(row, home.name))
-    if sameness.scored_other_data(begun, setup):
+def _require_same(home: Path, begun: RunRecord, asked: Asked, row: Row) -> None:
+    network = sameness.require(home, begun, asked, _settings(row, home.name))
+    if sameness.scored_other_data(begun, network.data):
         raise UserError(
             f"{home} was scored on other evaluation data, which one table must not mix with this. "
             "Change it back, or give another --workdir."
         )
 
 
-def _is_readable(setup: Setup, may_download: bool) -> bool:
-    weights = Path(setup.asked.model.weights).expanduser()
-    is_at_hand = weights.exists() and dataset.is_at_hand(DataSettings.of(setup.asked))
-    if not (may_download or is_at_hand):
-        return False
+def _if_readable(asked: Asked, may_download: bool) -> Network | None:
+    weights = Path(asked.config.model.weights).expanduser()
+    is_at_hand = weights.exists() and dataset.is_at_hand(DataSettings.of(asked.config))
     try:
-        _ = setup.data
+        return Network.of(asked) if may_download or is_at_hand else None
     except UserError:
-        if setup.kept:
+        if asked.kept:
             raise
-        return False
-    return True
+        return None
 
 
 def _names(row: Row) -> list[str]:
@@ -221,24 +244,24 @@ def _settings(row: Row, name: str) -> dict[str, object]:
 
 def _as_begun(
     row: Row,
-    setup: Setup,
+    asked: Asked,
     begun: dict[str, RunRecord],
     elsewhere: dict[str, RunRecord],
     planned: list[dict[str, Any]],
-) -> tuple[Row, Setup]:
-    """The row under the names that it has in the folder, with the setup that it began with.
+) -> tuple[Row, Asked]:
+    """The row under the names that it has in the folder, with the defaults that it began with.
 
     A name follows the spelling of its paths and the day's defaults, and neither must get a run
     trained twice. `elsewhere` has the runs that no row has claimed.
     """
     for name in _names(row):
         if name in begun:
-            return row, setup.keeping(begun[name]["kept"])
+            return row, asked.keeping(begun[name]["kept"])
     for name, record in sorted(elsewhere.items()):
-        if same := sameness.matching(record, setup, _settings(row, name)):
-            return row.named_like(name), same
+        if sameness.matches(record, asked, _settings(row, name)):
+            return row.named_like(name), asked.keeping(record["kept"])
     for each in planned:
         own = each["begun_as"]
         if own and not sameness.changed_settings(own, own["settings"] | row.as_json()["settings"]):
-            return row.named_like(each["runs"][0]), setup.keeping(own["kept"])
-    return row, setup
+            return row.named_like(each["runs"][0]), asked.keeping(own["kept"])
+    return row, asked

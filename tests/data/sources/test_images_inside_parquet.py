@@ -97,7 +97,7 @@ def test_of_two_image_columns_one_must_be_named(tmp_path):
 def test_the_copy_has_no_name_and_lies_in_the_private_folder(tmp_path):
     write_hugging_face(tmp_path / "a.parquet", PIXELS, LABELS)
     (private := tmp_path / "private").mkdir()
-    found = load(tmp_path / "a.parquet", private_folder=lambda: private)
+    found = load(tmp_path / "a.parquet", private_folder=private)
     opened = [os.path.realpath(f"/proc/self/fd/{x}") for x in os.listdir("/proc/self/fd")]
     assert sum(each.startswith(str(private)) for each in opened) == 1
     assert (list(private.iterdir()), len(found.classes)) == ([], 3)

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from jax_privacy.jobs.audit import bound, canaries
 from jax_privacy.core.accounting import Event
 from jax_privacy.core.plan import Plan
-from jax_privacy.stages.solve import solve
 from jax_privacy.core.tradeoff import Profile
-from jax_privacy.stages.setup import Setup
-from tests import own
+from jax_privacy.jobs.audit import bound, canaries
+from jax_privacy.stages.solve import solve
+from tests import helpers, own
 from tests.helpers import read_json, tiny_flags
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -105,12 +104,23 @@ def test_mislabelled_canaries_expose_training_without_privacy(command, tmp_path)
     ],
 )
 def test_a_rule_that_blinds_the_audit_is_named(changes, warning, here, capsys):
-    setup = Setup(own.config(changes))
-    recipe = setup.recipe(setup.solve())
+    stage = helpers.planned(own.config(changes))
+    recipe = stage.recipe
     capsys.readouterr()
-    canaries.GradientCanaries(setup.data.train, 2, 10, None).recipe(recipe)
+    canaries.GradientCanaries(stage.network.data.gate.for_the_owner().train, 2, 10, None).recipe(
+        recipe
+    )
     said = capsys.readouterr().err
     assert (bool(said), warning in said) == (bool(warning), True)
+
+
+def test_the_verdicts_two_tests_share_its_error(monkeypatch):
+    errors, plan = [], Plan(100, 100, 1, 1.0, 1.0, 1e-5)
+    monkeypatch.setattr(bound, "refutes_curve", lambda *given: errors.append(given[-1]))
+    monkeypatch.setattr(bound, "_largest_refuted", lambda *given: errors.append(given[-1]) or 0)
+    run = simulated(plan, 2000, np.random.default_rng(0))
+    bound.refutes(*run, plan), bound.lower_bound(*run, plan.delta)
+    assert sum(errors) == pytest.approx(1 - bound.CONFIDENCE)
 
 
 def test_the_papers_worked_figures():
@@ -151,8 +161,10 @@ def simulated(plan, count, generator, noise=1.0):
 def test_the_verdict_errs_in_at_most_one_correct_run_in_twenty(batch_size, steps):
     plan = solve(Plan(100, batch_size, steps, 1.0, 1.0, 1e-6), "noise_multiplier", 4.0)
     generator = np.random.default_rng(0)
-    wrong = sum(bound.refutes(*simulated(plan, 2000, generator), plan) for _ in range(100))
-    assert wrong <= 5
+    runs = [simulated(plan, 2000, generator) for _ in range(200)]
+    by_curve = np.array([bound.refutes(*each, plan) for each in runs])
+    by_bound = [bound.lower_bound(*each, plan.delta).epsilon > plan.epsilon for each in runs[:20]]
+    assert (by_curve.sum() <= 0.025 * 200, any(by_bound)) == (True, False)
     assert bound.refutes(*simulated(plan, 200_000, generator, noise=0.2), plan)
 
 

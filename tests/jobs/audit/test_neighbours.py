@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from jax_privacy.models.kernels import filter_gradients
-from jax_privacy.core.secret import Secret
-from jax_privacy.stages import from_config
-from jax_privacy.stages.setup import Setup
-from jax_privacy.runtime.devices import first_copy
 from jax_privacy.core import batches, trainer
+from jax_privacy.core.secret import Secret
+from jax_privacy.models.kernels import filter_gradients
+from jax_privacy.runtime.devices import first_copy
+from jax_privacy.stages import from_config
 from jax_privacy.tuning import path_timing
 from tests import helpers
 from tests.backbones import save_dinov2, save_nfnet, save_resnet, save_vit
@@ -74,16 +73,16 @@ def summed(folder, rows, changes, same_keys):
     config = helpers.tiny_config({**settings, **changes})
     if config.model.function:
         config.model.options.update(solver="euler", steps=1, width=4)
-    setup, secret = Setup(config, folder / "features"), Secret.from_seed(0)
-    recipe = setup.recipe(setup.solve())
+    stage, secret = helpers.planned(config, folder / "features"), Secret.from_seed(0)
+    recipe = stage.recipe
     updater, _ = path_timing.choose(recipe, from_config.requested_layout(config), 0)
-    weights = setup.initial_weights(recipe.plan, secret)
-    same_keys(len(setup.records()))
+    weights = helpers.initial_weights(stage)
+    same_keys(len(helpers.records(stage)))
     with trainer.Trainer(
-        updater, setup.records(), secret, recipe.initial_state(weights)
+        updater, helpers.records(stage), secret, recipe.initial_state(weights)
     ) as training:
         total = helpers.flat(first_copy(training._try_total(lambda _: None).gradient))
-    public = recipe.plan, setup.blueprint.as_json(), helpers.flat(weights).tobytes()
+    public = recipe.plan, stage.network.blueprint.as_json(), helpers.flat(weights).tobytes()
     return total.astype(np.float64), public
 
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jax_privacy.core import updater
 from jax_privacy.core.mechanisms import PoissonGaussian
+from jax_privacy.core.noise_supply import NoiseSupply
 from jax_privacy.core.plan import Plan
 from jax_privacy.runtime.devices import AXIS
-from jax_privacy.core import updater
-from jax_privacy.core.noise_supply import NoiseSupply
 from tests.training import test_mechanism as checks
 from tests.training import test_schedules_and_bands as banded
 

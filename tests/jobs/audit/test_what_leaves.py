@@ -141,7 +141,7 @@ def test_verify_notices_a_changed_statement(change, released, tmp_path, command)
         ("privacy.json", lambda x: x[:100], 2),
         ("privacy.json", lambda x: x.replace(b'"steps"', b'"stops"'), 2),
         ("privacy.json", lambda x: x.replace(b'"delta": 1e-05', b'"delta": NaN'), 2),
-        ("privacy.json", lambda x: x.replace(b'"format_version": 4', b'"format_version": 99'), 2),
+        ("privacy.json", lambda x: x.replace(b'"format_version": 5', b'"format_version": 99'), 2),
     ],
 )
 def test_verify_notices_damaged_files(name, damage, status, released, tmp_path, command):

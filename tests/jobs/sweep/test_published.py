@@ -6,11 +6,11 @@ import statistics
 
 import pytest
 
+from jax_privacy.jobs.sweep import definition
 from jax_privacy.settings import loading
 from jax_privacy.settings.published import Published
-from jax_privacy.jobs.sweep import definition
 from tests import helpers, own
-from tests.sweeps.test_tables import table
+from tests.jobs.sweep.test_tables import table
 
 
 @pytest.fixture

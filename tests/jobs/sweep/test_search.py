@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 
 import jax_privacy
+from jax_privacy.core.plan import Plan
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.stored.ledger import Ledger
-from jax_privacy.core.plan import Plan
-from jax_privacy.core.secret import Secret
-from jax_privacy.release import contents
 from jax_privacy.jobs.search.methods import COMPOSITION, RANDOM_STOPPING, Design, Grid
+from jax_privacy.release import contents
+from jax_privacy.stored.ledger import Ledger
 from tests import helpers, own
 from tests.core.test_ledger import composed
 
@@ -49,7 +48,7 @@ def test_the_method_that_leaves_more_is_used(rows, method, here):
 
 def test_the_draws_are_as_the_accountant_assumes():
     design = Design(RANDOM_STOPPING, (Plan(10, 10, 1, 5.0, 1.0, 1e-5),) * 10, 1)
-    draws = [design.draw(Secret.from_seed(seed)) for seed in range(3000)]
+    draws = [design.draw(np.random.default_rng(seed)) for seed in range(3000)]
     counts, mean = np.array(list(map(len, draws))), design.plan_of_winner().selection.mean_runs
     assert (counts.mean(), counts.var()) == (
         pytest.approx(mean, rel=0.02),
@@ -102,7 +101,7 @@ def test_random_stopping_shows_only_the_winner(here, sweep, command, three_draws
 
     facts = helpers.read_json(here / "sweep/release/privacy.json")
     assert best["epsilon"] < 2.98 < facts["epsilon"] <= 3
-    assert Ledger.at("ledger").read().spent.epsilon == pytest.approx(facts["epsilon"])
+    assert Ledger.at("ledger").read().total().guarantee.epsilon == pytest.approx(facts["epsilon"])
     assert command("verify", "sweep").status == 0
 
     child = own.config({"model.weights": "sweep/release", "privacy.ledger": "ledger"})

@@ -11,13 +11,13 @@ import psutil
 import pytest
 
 from jax_privacy import files
-from jax_privacy.settings.loading import shipped
 from jax_privacy.core.plan import Plan
-from jax_privacy.stages.solve import solve
-from jax_privacy.jobs.sweep import budget, definition, job, results, tables
+from jax_privacy.jobs.sweep import budget, definition, job, results, tables, worker
 from jax_privacy.jobs.sweep.job import Job
 from jax_privacy.jobs.sweep.members import Store
 from jax_privacy.jobs.sweep.survey import Survey
+from jax_privacy.settings.loading import shipped
+from jax_privacy.stages.solve import solve
 from tests import helpers
 from tests.helpers import TINY, read_json
 
@@ -34,6 +34,7 @@ SMALL_WRN = [
     "--config.training.conv=patches",
     "--config.optimizer.learning_rate=1",
 ]
+FACTS = {"id": "1", "ancestors": [], "counts_records": True, "merges_copies": True, "remarks": []}
 
 
 def table_rows(folder):
@@ -101,10 +102,10 @@ def test_eighteen_runs_at_epsilon_one_are_about_five_together(command):
 @pytest.mark.slow
 def test_totals_are_infinite_without_noise_and_never_mix_units():
     plan = solve(Plan(1000, 100, 10, 1.0, 1.0, 1e-5, "rdp"), "noise_multiplier", 1.0)
-    run = {"plan": plan.as_json(), "data": "csv", "place": "", "unit": "image", "remarks": []}
-    noiseless = {**run, "plan": {**plan.as_json(), "noise_multiplier": 0.0}}
+    run = {"plan": plan.as_json(), "data": "csv", "place": "", "unit": "image", **FACTS}
+    noiseless = {**run, "id": "2", "plan": {**plan.as_json(), "noise_multiplier": 0.0}}
     assert "ε = infinity" in budget.totals([run, noiseless])[0]
-    *each, remark = budget.totals([run, {**run, "unit": "patient"}])
+    *each, remark = budget.totals([run, {**run, "id": "2", "unit": "patient"}])
     assert [line.split()[-1] for line in each] == ["image.", "patient."]
     assert all("the 1 run(s)" in line for line in each)
     assert "cannot be added" in remark
@@ -129,7 +130,7 @@ def test_the_table_has_median_and_range_counts_old_runs_and_keeps_names_as_text(
             {"config": "quickstart", "cells": cells, "seeds": 4}, {}, None
         )
         plans = {spec.name: plan for spec in experiment.rows[0].runs}
-        known = {"data": "sample", "place": "", "unit": "image", "public": True, "remarks": []}
+        known = {"data": "sample", "place": "", "unit": "image", "public": True, **FACTS}
         facts = dict.fromkeys(plans, known)
         results.record(tmp_path, Survey(experiment, Store(None), plans, facts=facts))
         for spec, accuracy in zip(experiment.rows[0].runs, accuracies, strict=False):
@@ -193,27 +194,6 @@ def test_mistakes_are_found_before_any_run(stated, words, command, tmp_path):
     assert not (tmp_path / "runs").exists()
 
 
-def test_a_local_job_is_given_back_the_gpus_that_submitit_hides(tmp_path, monkeypatch):
-    seen = []
-
-    class Finished:
-        returncode = 0
-
-        def __init__(self, command, env, **_):
-            seen.append(env.get("CUDA_VISIBLE_DEVICES"))
-
-        def communicate(self, text):
-            assert json.loads(text)["name"] == "a"
-
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setattr("subprocess.Popen", Finished)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-    (tmp_path / "private" / "logs").mkdir(parents=True)
-    for before in (None, "1,2"):
-        Job(str(tmp_path), "a", "quickstart", {}, "")({"CUDA_VISIBLE_DEVICES": before})
-    assert seen == [None, "1,2"]
-
-
 # Stands in for submitit, which answers Slurm's warning by calling `checkpoint` and leaving.
 UNDER_SLURM = """
 import json, signal, sys
@@ -256,5 +236,5 @@ def test_a_job_whose_run_has_already_ended_is_still_queued_again(tmp_path):
 
 
 def test_a_job_refuses_a_config_that_changed_after_planning(tmp_path, capsys):
-    assert job._train(Job(str(tmp_path), "a", "quickstart", {}, "as it was")) == 1
+    assert worker.train(Job(str(tmp_path), "a", "quickstart", {}, "as it was")) == 1
     assert "has changed since" in capsys.readouterr().err

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
+from jax_privacy.core.plan import Plan
 from jax_privacy.data import dataset
 from jax_privacy.data.sources.source import stable_fraction
-from jax_privacy.core.plan import Plan
+from jax_privacy.jobs.sweep import job, worker
 from jax_privacy.stages.solve import solve
-from jax_privacy.jobs.sweep import job
 from tests import helpers, own
 
 
@@ -104,7 +104,7 @@ def test_a_job_refuses_data_that_changed_after_planning(here, capsys):
     from jax_privacy.settings import identity
 
     one = job.Job(str(here), "a-0", "own.py", {}, identity.short_hash(own.config()), "as it was")
-    assert job._train(one) == 1
+    assert worker.train(one) == 1
     assert "The data has changed since" in capsys.readouterr().err
 
 

@@ -9,10 +9,9 @@ import safetensors.numpy
 
 import jax_privacy
 from jax_privacy import UserError
+from jax_privacy.core.updater import Updater
 from jax_privacy.models import pretrained
 from jax_privacy.models.networks.backbones.transformers import ViT
-from jax_privacy.stages.setup import Setup
-from jax_privacy.core.updater import Updater
 from tests import helpers, own
 from tests.backbones import save_dinov2, save_vit
 from tests.toys import noisy_sums, toy
@@ -37,7 +36,7 @@ def tuning(changes=None):
 )
 def test_a_models_own_normalisation_is_used(stated, mean, std, here):
     (save_vit(here / "vit") / "preprocessor_config.json").write_text(json.dumps(stated))
-    inputs = Setup(tuning()).blueprint.preprocessing
+    inputs = helpers.network(tuning()).blueprint.preprocessing
     assert (inputs.mean, inputs.std) == (mean, std)
 
 
@@ -45,8 +44,8 @@ def test_a_size_that_is_not_the_models_gets_a_warning(here, capsys):
     file = save_vit(here / "vit") / "preprocessor_config.json"
     file.write_text(json.dumps({"size": {"height": 224, "width": 224}}))
     for size, is_warned in ((0, True), (8, False)):
-        setup = Setup(tuning({"data.image_size": size}))
-        setup.recipe(setup.solve())
+        stage = helpers.planned(tuning({"data.image_size": size}))
+        assert stage.recipe
         assert ("data.image_size=224" in capsys.readouterr().err) == is_warned
 
 
@@ -56,8 +55,8 @@ def test_a_size_that_is_not_the_models_gets_a_warning(here, capsys):
 )
 def test_a_head_is_kept_only_for_the_classes_that_it_names(classes, order, here):
     theirs = pretrained.load(str(save_vit(here / "vit", classes))).weights["vit/head/w"]
-    setup = Setup(tuning())
-    ours = setup.initial_weights(setup.solve(), None)["vit/head/w"]
+    stage = helpers.planned(tuning())
+    ours = helpers.initial_weights(stage)["vit/head/w"]
     assert np.array_equal(ours, theirs[:, order] if order else 0 * theirs)
 
 
@@ -87,8 +86,10 @@ def test_a_release_of_oblong_images_is_a_start_for_that_shape_and_for_others(her
     released = helpers.weights(here / "parent")[POSITIONS]
 
     def positions(size):
-        setup = Setup(tuning({"model.weights": "parent/release", "data.image_size": size}))
-        return setup.initial_weights(setup.solve(), None)[POSITIONS]
+        stage = helpers.planned(
+            tuning({"model.weights": "parent/release", "data.image_size": size})
+        )
+        return helpers.initial_weights(stage)[POSITIONS]
 
     assert np.array_equal(positions(0), released)
     # The parent has one column of patches, so each row of a square grid holds one position.
@@ -114,7 +115,7 @@ def test_lora_resumes_and_releases_merged_weights_of_that_rank(here, command):
     changes = {"model.lora_rank": 2, "model.trainable": "head,attention"}
     config = tuning({**changes, "model.feature_statistics": "mean", "optimizer.learning_rate": 0.1})
     config.privacy.clip_function = lambda gradient: gradient
-    assert Setup(config).fingerprints  # As when a run's default folder is looked for.
+    assert helpers.network(config).fingerprints  # As when a run's default folder is looked for.
     helpers.crash_after(3, config, here / "run")
     result = jax_privacy.train(config, "run")
     released = helpers.weights(here / "run")

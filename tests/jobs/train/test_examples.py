@@ -36,10 +36,11 @@ def test_another_process_knows_each_example_for_the_same_run():
     program = """
 import sys, jax_privacy
 from jax_privacy.settings import identity
-from jax_privacy.stages.setup import Setup
+from jax_privacy.stages.data import Asked
+from jax_privacy.stages.network import Network
 for path in sys.argv[1:]:
     config = jax_privacy.load_config(path)
-    print(identity.short_hash(config), Setup(config, None).fingerprints)
+    print(identity.short_hash(config), Network.of(Asked(config)).fingerprints)
 """
     words = [sys.executable, "-c", program, *EXAMPLES]
     processes = [subprocess.Popen(words, stdout=subprocess.PIPE, text=True) for _ in range(2)]

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 
 import jax_privacy
-from jax_privacy.settings import override
+from jax_privacy.core.clipping import clipped_outer_sum, clipped_sum
+from jax_privacy.core.recipe import Recipe
+from jax_privacy.jobs import compiling
+from jax_privacy.jobs import train as running
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.models.networks.filter_bank import FilterBank
-from jax_privacy.core.clipping import clipped_outer_sum, clipped_sum
-from jax_privacy.jobs import train as running
-from jax_privacy.stages.setup import Setup
-from jax_privacy.core.recipe import Recipe
+from jax_privacy.settings import override
+from jax_privacy.stages.planned import Planned
 from tests import helpers
 
 pytestmark = pytest.mark.usefixtures("optimised")
@@ -80,16 +81,16 @@ def test_the_recipe_learns_resumes_exactly_and_its_release_scores_the_same(tmp_p
 def test_whitening_once_and_outer_products_change_only_the_speed(
     changes, is_quick, tmp_path, monkeypatch
 ):
-    recipes, compile_updater = [], running.compile_updater
+    recipes, compile_updater = [], compiling.updater_for
 
-    def noting(setup, recipe):
+    def noting(stage, recipe):
         recipes.append(recipe)
-        return compile_updater(setup, recipe)
+        return compile_updater(stage, recipe)
 
-    monkeypatch.setattr(running, "compile_updater", noting)
+    monkeypatch.setattr(compiling, "updater_for", noting)
     config = small({**changes, "model.symmetric": False, "training.batch_size": 300})
     jax_privacy.train(config, tmp_path / "quick")
-    monkeypatch.setattr(Setup, "whitens_once", property(lambda _: False, lambda *_: None))
+    monkeypatch.setattr(running, "Planned", lambda *given, whitens_once: Planned(*given))
     assert recipes[0].has_outer_product_gradients == is_quick
     monkeypatch.setattr(Recipe, "has_outer_product_gradients", False)
     jax_privacy.train(config, tmp_path / "plain")

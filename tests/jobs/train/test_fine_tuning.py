@@ -13,10 +13,9 @@ import safetensors.numpy
 
 import jax_privacy
 from jax_privacy import UserError
+from jax_privacy.core.plan import Plan
 from jax_privacy.models.model import Model
 from jax_privacy.models.networks.wide_resnet import WideResNet
-from jax_privacy.core.plan import Plan
-from jax_privacy.stages.setup import Setup
 from tests import helpers
 from tests.backbones import save_dinov2, save_resnet
 from tests.helpers import read_json, tiny_config
@@ -25,8 +24,8 @@ CLASSES = ("<b>dark</b>", '=bright, or "pale"')
 
 
 def starting_weights(changes):
-    setup = Setup(tiny_config(changes))
-    return setup.initial_weights(setup.recipe(setup.solve()).plan, None), setup
+    stage = helpers.planned(tiny_config(changes))
+    return helpers.initial_weights(stage), stage.network
 
 
 @pytest.mark.slow
@@ -115,8 +114,8 @@ def test_de_et_als_checkpoints(form, tmp_path):
     else:
         with ocp.PyTreeCheckpointer() as writer:
             writer.save(path, tree)
-    found, setup = starting_weights({"model.weights": str(path)})
-    assert (setup.blueprint.architecture.depth, setup.blueprint.architecture.width) == (16, 2)
+    found, stage = starting_weights({"model.weights": str(path)})
+    assert (stage.blueprint.architecture.depth, stage.blueprint.architecture.width) == (16, 2)
     assert (helpers.flat(found) == helpers.flat(weights)).all()
 
 

@@ -7,12 +7,9 @@ from numpy.testing import assert_allclose
 import jax_privacy
 from jax_privacy.core import statistics
 from jax_privacy.core.plan import Plan
-from jax_privacy.core.secret import Secret
-from jax_privacy.jobs import train as running
-from jax_privacy.stages.setup import Setup
-from jax_privacy.jobs.folder.run_folder import RunFolder
-from jax_privacy.training.features import FeatureCache
 from jax_privacy.measuring import feature_statistics
+from jax_privacy.stages.planned import Planned
+from jax_privacy.training.features import FeatureCache
 from tests import helpers, toys
 from tests.helpers import tiny_config
 
@@ -20,12 +17,13 @@ SCATTERING = {"model.name": "scattering", "data.train_split": "train[:64]", "dat
 
 
 @pytest.mark.slow
-def test_cached_features_train_like_features_made_on_the_way(tmp_path):
+def test_cached_features_train_like_features_made_on_the_way(tmp_path, monkeypatch):
     config = tiny_config(
         {**SCATTERING, "augment.multiplicity": 3, "privacy.seed": 0, "model.fine_scale": True}
     )
     cached = jax_privacy.train(config, tmp_path / "cached")
-    plain = running.complete(Setup(config), RunFolder(tmp_path / "plain")).result
+    monkeypatch.setattr(Planned, "_features_folder", None)
+    plain = jax_privacy.train(config, tmp_path / "plain")
     assert len(list(tmp_path.glob("cached/private/features/*.npy"))) == 3
     assert not (tmp_path / "plain/private/features").exists()
     assert_allclose(
@@ -41,7 +39,11 @@ def test_the_cache_is_shared_keyed_by_content_and_mends_itself(tmp_path, monkeyp
 
     def features(**changes):
         config = tiny_config({**SCATTERING, "augment.flip": False, **changes})
-        return Setup(config, tmp_path).train_split.read(np.arange(8))
+        return (
+            helpers.inputs(helpers.planned(config, tmp_path))
+            .for_the_owner()
+            .train.read(np.arange(8))
+        )
 
     first = features()
     assert (features(**{"model.classifier": "cnn", "seed": 1}) == first).all()
@@ -65,9 +67,7 @@ def test_statistics_are_paid_for_released_and_never_trained(kind, sums, tmp_path
     result = jax_privacy.train(config, tmp_path)
     paid = Plan(64, 32, 4, 1.0, 1.0, 1e-5, "rdp", (statistics.event(2.0, sums),))
     assert result["epsilon"] == paid.epsilon > Plan(64, 32, 4, 1.0, 1.0, 1e-5, "rdp").epsilon
-    measured = Setup(config, tmp_path / "private/features").initial_weights(
-        paid, Secret.from_seed(0)
-    )
+    measured = helpers.initial_weights(helpers.planned(config, tmp_path / "private/features"))
     name = "scattering/statistics/mean"
     assert measured[name].any()
     assert (helpers.weights(tmp_path)[name] == measured[name]).all()
@@ -91,7 +91,7 @@ def test_a_private_mean_is_bounded_noisy_and_within_the_plan():
     plan = Plan(10, 1, 1, 1.0, 1.0, 1e-5, "rdp", (statistics.event(3.0, 2),))
 
     def mean(rows, step=0):
-        return statistics.private_mean([rows[:2], rows[2:]], 5.0, plan, Secret.from_seed(0), step)
+        return feature_statistics._mean(toys.gate_for(rows, plan), lambda x: x.inputs, 5.0, step)
 
     zeros = np.zeros((4, 50_000))
     assert mean(zeros).std() == pytest.approx(3 * 5 / 10, rel=0.01)
@@ -106,10 +106,8 @@ def test_a_private_mean_is_bounded_noisy_and_within_the_plan():
 def test_channel_statistics_standardise_and_count_a_group_once():
     features = np.random.default_rng(0).normal([0.5, -1], [1, 0.5], (3000, 1, 2, 2, 2)).astype("f")
     plan = Plan(3000, 1, 1, 1.0, 1.0, 1e-5, "rdp", (statistics.event(0.01, 2),))
-    mean, scale = feature_statistics.measure(
-        "channel", toys.records_of(features), plan, Secret.fresh()
-    ).values()
+    mean, scale = feature_statistics.measure("channel", toys.gate_for(features, plan)).values()
     assert_allclose([mean[0, 0], 1 / scale[0, 0]], [[0.5, -1], [1, 0.5]], atol=0.06)
-    one_group = toys.records_of(features * 1e6, groups=np.zeros(3000), images_per_group=8)
-    mean, _ = feature_statistics.measure("mean", one_group, plan, Secret.fresh()).values()
+    one_group = toys.gate_for(features * 1e6, plan, groups=np.zeros(3000), slots=8)
+    mean, _ = feature_statistics.measure("mean", one_group).values()
     assert np.linalg.norm(mean) * 3000 == pytest.approx(np.sqrt(8), rel=0.1)

@@ -56,7 +56,9 @@ def test_a_kept_model_states_its_ledgers_total_with_the_whole_run(here, command)
     child = own.config({"model.weights": "run/models/1", "privacy.ledger": "project.ledger"})
     jax_privacy.train(child, "child")
     total = helpers.read_json(here / "child" / "release" / "privacy.json")["ledger"]["epsilon"]
-    assert total == pytest.approx(Ledger.at("project.ledger").read().spent.epsilon, rel=1e-3)
+    assert total == pytest.approx(
+        Ledger.at("project.ledger").read().total().guarantee.epsilon, rel=1e-3
+    )
 
 
 def test_kept_models_follow_their_sweeps_total_and_are_not_one_parent(here, sweep, command):

@@ -11,7 +11,7 @@ from jax_privacy.core import accounting
 from jax_privacy.core.plan import RECORD_COUNT
 from jax_privacy.core.secret import Secret
 from jax_privacy.stages import planning
-from tests import helpers, own
+from tests import helpers, own, toys
 
 RECORDS = 1873
 HIDDEN = {
@@ -42,11 +42,14 @@ def test_the_count_has_the_noise_that_the_plan_pays_for(here, settings):
     config = own.config(settings)
     (paid,) = jax_privacy.plan(config).others
     assert (paid.name, paid.sampling_rate, paid.steps) == (RECORD_COUNT, 1, 1)
-    secrets = [Secret.from_seed(seed) for seed in range(2000)]
-    counts, more = (np.array([planning.size(config, n, x) for x in secrets]) for n in (900, 901))
+
+    def size(count, seed):
+        return planning.size(config, toys.gate_for(np.zeros((count, 1)), seed=seed))
+
+    counts, more = (np.array([size(n, seed) for seed in range(2000)]) for n in (900, 901))
     assert (more - counts == 1).all()
     assert counts.std() == pytest.approx(paid.noise_multiplier, rel=0.05)
-    assert len({planning.size(config, 900) for _ in range(20)}) > 5
+    assert len({size(900, None) for _ in range(20)}) > 5
 
 
 @pytest.mark.slow
@@ -72,9 +75,9 @@ def test_the_exact_count_is_nowhere_outside_private(public, here, settings, comm
 def test_a_count_is_shown_only_once_it_is_kept(here, settings, capsys, monkeypatch):
     config = own.config(settings)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
-        patch.setattr("jax_privacy.jobs.train.compile_updater", lambda *_: 1 / 0)
+        patch.setattr("jax_privacy.jobs.train.Run._begin", lambda *_: 1 / 0)
         jax_privacy.train(config, "run")
-    assert "records" not in capsys.readouterr().err
+    assert not re.search("records|layout|memory", capsys.readouterr().err)
     helpers.crash_after(1, config, "run")
     shown = re.search(r"about ([\d,]+) images", capsys.readouterr().err)[1]
     assert f"{jax_privacy.train(config, 'run')['num_examples']:,}" == shown

@@ -11,7 +11,6 @@ import jax_privacy
 from jax_privacy import UserError
 from jax_privacy.data.augment import self_mixup
 from jax_privacy.stages import hook_trials
-from jax_privacy.stages.setup import Setup
 from tests import helpers, own
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (4, 8, 8), np.uint8)
@@ -205,7 +204,7 @@ def test_plan_refuses_a_hook_that_could_not_be_called(lines, words, here, comman
     ids=["sound", "NaN", "NumPy's randomness"],
 )
 def test_a_hooks_quiet_mistakes_are_refused(setting, change, reasons, here):
-    said = " ".join(Setup(own.config({setting: hook(setting, change)})).doubts)
+    said = " ".join(helpers.network(own.config({setting: hook(setting, change)})).doubts)
     assert [each for each in ("gives NaN", "could resume") if each in said] == reasons
 
 

@@ -9,11 +9,10 @@ from PIL import Image
 
 import jax_privacy
 from jax_privacy import UserError
-from jax_privacy.settings import override
 from jax_privacy.core import statistics
 from jax_privacy.jobs import train as running
+from jax_privacy.settings import override
 from jax_privacy.stages import planning
-from jax_privacy.stages.setup import Setup
 from tests import backbones, helpers, own
 
 
@@ -100,7 +99,9 @@ def test_a_balanced_run_resumes_exactly_and_is_calibrated_only_once(here, monkey
 def test_a_model_that_mixes_a_batch_is_calibrated_one_image_at_a_time(here, monkeypatch):
     seen, calibrate = [], running.classes.calibration
     monkeypatch.setattr(
-        running.classes, "calibration", lambda *given: seen.append(given[1]) or calibrate(*given)
+        running.classes,
+        "calibration",
+        lambda *given: seen.append(given[2](given[0].for_the_owner().train)) or calibrate(*given),
     )
     config = own.config({"task.sensitivity": 0.5, "task.positive_class": "b", "training.steps": 0})
     plain = config.model.function
@@ -131,8 +132,8 @@ def test_a_users_layer_is_trained_whatever_its_name(here):
         with hk.name_scope("net"):
             return hk.Linear(classes, name="statistics")(images.reshape(len(images), -1))
 
-    setup = Setup(own.config({"model.function": network}))
-    assert setup.recipe(setup.solve()).trainable == {"net/statistics/w", "net/statistics/b"}
+    stage = helpers.planned(own.config({"model.function": network}))
+    assert stage.recipe.trainable == {"net/statistics/w", "net/statistics/b"}
 
 
 @pytest.mark.slow

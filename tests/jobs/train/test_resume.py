@@ -12,10 +12,10 @@ import pytest
 
 import jax_privacy
 from jax_privacy import RunError, UserError
+from jax_privacy.core import trainer
 from jax_privacy.core.plan import Plan
 from jax_privacy.jobs.folder.checkpoint import Checkpoints
 from jax_privacy.jobs.folder.run_folder import RunFolder
-from jax_privacy.core import trainer
 from tests import helpers
 from tests.helpers import crash_after, read_json, read_lines, saved_steps, tiny_config, tiny_flags
 

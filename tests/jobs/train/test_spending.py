@@ -8,10 +8,10 @@ import pytest
 
 import jax_privacy
 from jax_privacy import UserError
-from jax_privacy.stored.ledger import Ledger
 from jax_privacy.jobs.folder.run_folder import RunFolder
+from jax_privacy.stored.ledger import Ledger
 from tests import helpers, own
-from tests.core.test_ledger import composed, entry
+from tests.core.test_ledger import composed, enter, entry
 
 pytestmark = pytest.mark.slow
 
@@ -36,7 +36,7 @@ def test_mixed_runs_add_up_with_a_parent_counted_once(here, command):
 
     events = [*jax_privacy.plan(grandchild).events, jax_privacy.plan(sibling).events[-1]]
     shown = json.loads(command("budget", "ledger.json", "--json").out)
-    assert [each["kind"] for each in shown["entries"]] == ["parent", "run", "run", "run"]
+    assert [each["kind"] for each in shown["entries"]] == ["run"] * 4
     assert shown["epsilon"] == pytest.approx(composed(events), rel=1e-3)
     for name in ("sibling", "parent"):
         facts = helpers.read_json(here / name / "release/privacy.json")
@@ -58,7 +58,7 @@ def test_a_run_that_is_killed_counts_once(moment, here, monkeypatch):
             if moment == "after its entry":
                 patch.setattr(RunFolder, "begin", crash)
             else:
-                patch.setattr("jax_privacy.stored.ledger.Entry.as_json", crash)
+                patch.setattr("jax_privacy.stored.ledger.Ledger.write", crash)
             jax_privacy.train(config, "run")
         assert [path.name for path in (here / "run").iterdir()] == ["private"]
     assert len(entries()) == (moment != "before its entry")
@@ -79,7 +79,7 @@ def test_a_resume_keeps_to_its_ledger(here):
 
 
 def test_plan_refuses_a_ledger_of_another_unit_as_train_does(here, command):
-    Ledger.at("ledger.json").enter([entry("1", unit="patient")], 100.0)
+    enter(Ledger.at("ledger.json"), [entry("1", unit="patient")], 100.0)
     for job in ("plan", "train"):
         refusal = command(job, *own.flags(LEDGER))
         assert refusal.status == 2
@@ -102,9 +102,11 @@ def test_an_overspend_is_refused_with_the_largest_epsilon_that_fits(here, comman
     )
     fits = float(re.search(r"privacy\.epsilon=(\d\.\d+)", refusal.err)[1])
     assert train(fits + 0.002).status == 2
-    assert re.search(r"to quote +ε = (2\.99|3\.00)", train(fits).out)
-    assert re.search(r"to quote is ε = (2\.99|3\.00)", command("verify", fits).out)
-    assert 2.99 < Ledger.at("ledger.json").read().spent.epsilon <= 3
+    said, account = train(fits).out, Ledger.at("ledger.json").read()
+    assert f"to quote        {account.total().guarantee} per image, for the 2 runs" in said
+    assert f"to quote is {account.total().guarantee}" in command("verify", fits).out
+    assert 0.999 < account.share_used("image") <= 1
+    assert "admitted by a" in (here / str(fits) / "release/privacy.md").read_text()
     assert "No run without noise" in train(1, "--config.privacy.mode=none").err
 
 

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from jax_privacy.data.sources import names
+from jax_privacy.data import names
 
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])")
 _SCORING = re.compile(

@@ -12,7 +12,14 @@ from jax_privacy.data.images.decoding import EXTENSIONS
 from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources.folder import layouts
-from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source, named_classes, stable_fraction
+from jax_privacy.data.sources.source import (
+    PART_NAMES,
+    Part,
+    Reader,
+    Source,
+    named_classes,
+    stable_fraction,
+)
 from jax_privacy.data.sources.table.collection import EXTENSIONS as TABLES
 from jax_privacy.errors import UserError, listing
 

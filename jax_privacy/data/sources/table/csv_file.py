@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from jax_privacy.data.sources.names import cell_text
+from jax_privacy.data.names import cell_text
 from jax_privacy.data.sources.table.sheet import HEADER_WITHIN, Line, Sheet, require_few_enough
 from jax_privacy.errors import UserError
 

@@ -26,7 +26,7 @@ class Embedded:
     """
 
     def __init__(
-        self, path: Path, cells: Callable[[], Iterator[Cell]], folder: Callable[[], Path | None]
+        self, path: Path, cells: Callable[[], Iterator[Cell]], folder: Path | None
     ) -> None:
         self.path, self._cells, self._folder = path, cells, folder
         self._lock = threading.Lock()
@@ -47,7 +47,7 @@ class Embedded:
         return os.pread(self._descriptor, stop - start, start)
 
     def _copied(self) -> int:
-        folder = self._folder()
+        folder = self._folder
         folder = folder if folder and folder.is_dir() else Path(tempfile.gettempdir())
         try:
             with tempfile.TemporaryFile(dir=folder) as file:

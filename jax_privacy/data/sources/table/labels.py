@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from jax_privacy import console
+from jax_privacy.data import names
 from jax_privacy.data.settings import DataSettings
-from jax_privacy.data.sources import names
 from jax_privacy.data.sources.source import UNCERTAIN, named_classes
 from jax_privacy.data.sources.table.sheet import Table, column_key
 

@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jax_privacy.data.names import cell_text
 from jax_privacy.data.sources import archives
-from jax_privacy.data.sources.names import cell_text
 from jax_privacy.data.sources.source import distinct_names
 from jax_privacy.data.sources.table.embedded import Cell, Embedded
 from jax_privacy.data.sources.table.sheet import Line, Sheet, require_few_enough, require_small
@@ -18,9 +18,7 @@ MARK = b"PAR1"
 _IMAGES_AT_ONCE = 32
 
 
-def sheets(
-    path: Path, separator: str, folder: Callable[[], Path | None] = lambda: None
-) -> list[Sheet]:
+def sheets(path: Path, separator: str, folder: Path | None = None) -> list[Sheet]:
     """A list in a cell is joined by the separator. `folder` is for `Embedded`."""
     import pyarrow
 

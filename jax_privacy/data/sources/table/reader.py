@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jax_privacy import console
+from jax_privacy.data import ids
 from jax_privacy.data.images import dicom
 from jax_privacy.data.images.decoding import read_file
 from jax_privacy.data.images.indexed import EncodedImages
-from jax_privacy.data.people import ids
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays
 from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source

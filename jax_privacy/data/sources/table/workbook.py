@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from jax_privacy.data.names import cell_text
 from jax_privacy.data.sources import archives
-from jax_privacy.data.sources.names import cell_text
 from jax_privacy.data.sources.table.sheet import HEADER_WITHIN, Line, Sheet
 from jax_privacy.errors import UserError
 

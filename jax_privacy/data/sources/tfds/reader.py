@@ -20,7 +20,14 @@ from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.images.picture import UnreadableImage
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import any_layout
-from jax_privacy.data.sources.source import PART_NAMES, Part, Reader, Source, distinct_names, numbered_classes
+from jax_privacy.data.sources.source import (
+    PART_NAMES,
+    Part,
+    Reader,
+    Source,
+    distinct_names,
+    numbered_classes,
+)
 from jax_privacy.data.sources.tfds import shards as tfds_shards
 from jax_privacy.errors import UserError
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from jax_privacy.settings.published import Published
 from jax_privacy.jobs.sweep.results import RowResult, SweepResult
+from jax_privacy.settings.published import Published
 
 _WITHIN = {True: "yes", False: "no", None: "one run"}
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jax_privacy.data.sources import names
+from jax_privacy.data import names
 
 # What the records are called when they come from data.group_pattern, or with arrays.
 BY_PATTERN, UNNAMED = "person", "group"
