@@ -1,4 +1,4 @@
-"""An Equinox model. It needs: pip install 'jax-privacy-images[equinox]'
+"""An Equinox model. It needs: pip install equinox
 
 Run it with: python run.py --config=examples/equinox_model.py
 """

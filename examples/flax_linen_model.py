@@ -1,4 +1,4 @@
-"""A Flax Linen model. It needs: pip install 'jax-privacy-images[flax]'
+"""A Flax Linen model. It needs: pip install flax
 
 Run it with: python run.py --config=examples/flax_linen_model.py
 """

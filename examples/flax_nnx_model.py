@@ -1,4 +1,4 @@
-"""A Flax NNX model. It needs: pip install 'jax-privacy-images[flax]'
+"""A Flax NNX model. It needs: pip install flax
 
 Run it with: python run.py --config=examples/flax_nnx_model.py
 """

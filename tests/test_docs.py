@@ -60,3 +60,9 @@ def test_the_code_that_is_trusted_outside_the_core_has_the_sizes_that_are_stated
             int(stated.replace(",", "")), rel=0.15
         )
     assert len(rows) > 3
+
+
+def test_nothing_says_to_install_this_package_by_a_name_that_no_index_has():
+    sources = [*PAGES, *ROOT.glob("jax_privacy/**/*.py"), *ROOT.glob("examples/*.py")]
+    asking = re.compile(r"install\W+jax-privacy|jax-privacy-images\[")
+    assert [each.name for each in sources if asking.search(each.read_text())] == []

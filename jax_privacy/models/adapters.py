@@ -110,7 +110,7 @@ def _require(package: str) -> None:
     try:
         importlib.import_module(package)
     except ModuleNotFoundError:
-        raise UserError(f"Run: pip install 'jax-privacy-images[{package}]'") from None
+        raise UserError(f"Run: pip install {package}") from None
 
 
 def _flags(module: Any, training: bool) -> dict[str, bool]:

@@ -30,7 +30,7 @@ def export(release: Release, config: ConfigDict | None, file: Path) -> float:
         import onnx
         import onnxruntime
     except ModuleNotFoundError:
-        raise UserError("export needs ONNX. Run: pip install 'jax-privacy-images[onnx]'") from None
+        raise UserError("export needs ONNX. Run: pip install onnx onnxruntime") from None
     if file.is_dir() or not file.parent.is_dir():
         raise UserError(f"--onnx is {file}. It must name a file in a folder that exists.")
     if file.resolve().parent == release.folder.resolve():

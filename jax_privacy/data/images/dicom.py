@@ -28,6 +28,7 @@ PATIENT = "PatientID"
 WHOSE = (PATIENT, "PatientName", "StudyInstanceUID")
 NOBODYS = ("",) * len(WHOSE)
 MARK_LENGTH = 132
+_INSTALL_CODECS = "Run: pip install pylibjpeg pylibjpeg-libjpeg pylibjpeg-openjpeg"
 _DEFLATED = b"1.2.840.10008.1.2.1.99"
 _MOST_INFLATED_BYTES = 1 << 28
 # pydicom fails where one of these is present but empty.
@@ -123,9 +124,7 @@ def _stored_values(header: Any) -> np.ndarray:
     try:
         values: np.ndarray = pixels.pixel_array(header)
     except RuntimeError:
-        fix = (
-            "It may be damaged" if _has_codecs() else "Run: pip install 'jax-privacy-images[dicom]'"
-        )
+        fix = "It may be damaged" if _has_codecs() else _INSTALL_CODECS
         raise UnreadableImage(f"compressed, and no decoder here can read it. {fix}") from None
     if values.shape[:2] != (header.Rows, header.Columns):
         raise UnreadableImage(f"a volume or a series of frames. {VOLUME_ADVICE}")

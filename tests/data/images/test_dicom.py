@@ -164,7 +164,7 @@ def test_what_cannot_be_read_says_why(monkeypatch):
     content = dicom(np.tile(GREY, (3, 3)), syntax=uid.JPEG2000Lossless)
     monkeypatch.setattr(pixels.get_decoder(uid.JPEG2000Lossless), "_available", {})
     monkeypatch.setitem(sys.modules, "openjpeg", None)
-    with pytest.raises(UnreadableImage, match=r"jax-privacy-images\[dicom\]"):
+    with pytest.raises(UnreadableImage, match=r"pip install pylibjpeg"):
         grey(content)
 
 

@@ -228,7 +228,7 @@ def test_prepared_tfds_folders(file_format, tmp_path):
 
 def test_an_unprepared_tfds_name_points_to_the_extra(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(UserError, match=r"\[tensorflow\]"):
+    with pytest.raises(UserError, match="install tensorflow"):
         dataset.load(DataSettings("tfds:beans"))
 
 

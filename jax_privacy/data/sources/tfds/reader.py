@@ -199,7 +199,7 @@ def _prepare(name: str, path: str) -> Path:
     if importlib.util.find_spec("tensorflow") is None:
         raise UserError(
             f"{root} holds no prepared copy of {name}. Set data.path to one, or install "
-            "'jax-privacy-images[tensorflow]' to have it downloaded and prepared."
+            "tensorflow and importlib_resources to have it downloaded and prepared."
         )
     console.say(f"Preparing {name} in {root}")
     program = (
