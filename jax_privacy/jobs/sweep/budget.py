@@ -16,11 +16,16 @@ from jax_privacy.jobs.sweep.survey import Survey
 Runs = dict[str, dict[str, Any]]
 
 
-def planned_runs(survey: Survey, earlier: Runs, deleted: Iterable[str] = ()) -> Runs:
-    """A run keeps its id, unless it was deleted and so spends the budget again."""
+def after_deleting(runs: Runs, new_names: dict[str, str]) -> Runs:
+    """A deleted run still counts, under a new name. Whenever it is redone, that is another run."""
+    redone = {old: {**runs[old], "id": account.new_id()} for old in new_names}
+    return runs | {new: runs[old] for old, new in new_names.items()} | redone
+
+
+def planned_runs(survey: Survey, earlier: Runs) -> Runs:
     runs = dict(earlier)
     for name, facts in survey.facts.items():
-        run_id = earlier[name]["id"] if name in earlier.keys() - {*deleted} else account.new_id()
+        run_id = earlier[name]["id"] if name in earlier else account.new_id()
         runs[name] = {"plan": survey.plans[name].as_json(), **facts, "id": run_id}
     for name in survey.store.scored_elsewhere() & runs.keys():
         runs[name] = {**runs[name], "scored_elsewhere": True}

@@ -90,9 +90,7 @@ def record(folder: Path, survey: Survey) -> None:
     ]
     _warn_of_dropped_rows(folder, rows)
     deleted = _deleted_runs(folder, earlier)
-    runs = budget.planned_runs(
-        survey, earlier | {new: earlier[old] for old, new in deleted.items()}, deleted
-    )
+    runs = budget.planned_runs(survey, budget.after_deleting(earlier, deleted))
     files.write_json(
         folder / INDEX,
         {
