@@ -38,7 +38,8 @@ def test_the_cache_is_shared_keyed_by_content_and_mends_itself(tmp_path, monkeyp
     monkeypatch.setattr(FeatureCache, "_compute", lambda *a: computed.append(1) or compute(*a))
 
     def features(**changes):
-        config = tiny_config({**SCATTERING, "augment.flip": False, **changes})
+        unscored = {"augment.flip": False, "data.eval_split": "none"}
+        config = tiny_config({**SCATTERING, **unscored, **changes})
         return (
             helpers.inputs(helpers.planned(config, tmp_path))
             .for_the_owner()

@@ -84,7 +84,7 @@ def test_a_balanced_run_resumes_exactly_and_is_calibrated_only_once(here, monkey
         patch.setattr("jax_privacy.release.contents.write", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             jax_privacy.train(config, "broken")
-    monkeypatch.delattr(running, "_calibration")
+    monkeypatch.delattr(running.Run, "_calibration")
     jax_privacy.train(config, "broken")
     for name in ("model.json", "model.safetensors"):
         assert (here / "whole/release" / name).read_bytes() == (

@@ -343,7 +343,7 @@ def test_a_crash_after_the_last_update_still_releases(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_failed_evaluation_loses_no_update(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("jax_privacy.training.evaluation.Scorer.figures", lambda *_: 1 / 0)
+        patch.setattr("jax_privacy.jobs.scoring.Scorer.figures", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             jax_privacy.train(tiny_config(), tmp_path)
     monkeypatch.delattr(trainer.Trainer, "update")

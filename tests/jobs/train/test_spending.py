@@ -37,7 +37,9 @@ def test_mixed_runs_add_up_with_a_parent_counted_once(here, command):
     events = [*jax_privacy.plan(grandchild).events, jax_privacy.plan(sibling).events[-1]]
     shown = json.loads(command("budget", "ledger.json", "--json").out)
     assert [each["kind"] for each in shown["entries"]] == ["run"] * 4
-    assert shown["epsilon"] == pytest.approx(composed(events), rel=1e-3)
+    # No total is below one of its parts, and the grandchild's own is by the looser accountant.
+    expected = max(composed(events), jax_privacy.plan(grandchild).epsilon)
+    assert shown["epsilon"] == pytest.approx(expected, rel=1e-3)
     for name in ("sibling", "parent"):
         facts = helpers.read_json(here / name / "release/privacy.json")
         assert facts["epsilon"] < facts["total_epsilon"] == pytest.approx(shown["epsilon"])
