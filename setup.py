@@ -43,6 +43,7 @@ setup(
         "jinja2>=3.1",
         "matplotlib>=3.9",
         "ml-collections>=1.1,<2",
+        "nibabel>=5.2,<6",
         "numpy>=2.1,<3",
         "openpyxl>=3.1,<4",
         "optax>=0.2.9,<0.3",

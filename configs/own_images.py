@@ -1,8 +1,7 @@
 """For your own images: a calibrated head on DINOv2-small, whose features are computed once.
 
 Source:    our own settings, chosen on training images of blood cells, CIFAR-10 and eyes
-Command:   jax-privacy train --config=own_images --config.data.name=csv \\
-               --config.data.path=labels.csv --config.privacy.epsilon=3
+Command:   jax-privacy train labels.csv --config.privacy.epsilon=3
 Cost:      12 GFLOP for each image's features; the head takes seconds
 Accuracy:  see docs/own-images.md (measured)
 """

@@ -38,12 +38,32 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             f"{parsed.command} does not take {flag}.{hint} "
             f"See 'jax-privacy {parsed.command} --help'."
         )
+    if hasattr(parsed, "path"):
+        _take_path(parsed, overrides)
     if not (getattr(parsed, "config", None) or getattr(parsed, "experiment", None)):
         for name in overrides:
             if parsed.command != "predict" or name not in ("data.window", "data.stretch"):
                 raise UserError(f"--config.{name} needs a --config to change.")
     parsed.overrides = overrides
     return parsed
+
+
+def _take_path(parsed: argparse.Namespace, overrides: dict[str, str]) -> None:
+    if parsed.path is None and parsed.config is None:
+        raise UserError(
+            f"Give the data's PATH, or --config. See 'jax-privacy {parsed.command} --help'."
+        )
+    if parsed.path is None:
+        return
+    if "data.path" in overrides:
+        raise UserError(
+            f"The data is given as both {parsed.path} and --config.data.path. If that is one "
+            "value with spaces, put it in quotes."
+        )
+    if parsed.config is None:
+        parsed.config = "own_images"
+        overrides.setdefault("data.name", "auto")
+    overrides["data.path"] = parsed.path
 
 
 def _setting_meant_by(flag: str) -> str:
@@ -104,7 +124,7 @@ def _parser() -> argparse.ArgumentParser:
     configs = ", ".join(shipped("configs"))
 
     def command(name: str, job: str, config: bool | None = None) -> Any:
-        """`config` is whether --config is required, or None if it is not taken."""
+        """`config` is whether it needs --config or a PATH, or None if it is not taken."""
         epilog = None if config is None else _OVERRIDES
         if config:
             epilog = f"{epilog} The shipped configs are: {configs}."
@@ -113,7 +133,10 @@ def _parser() -> argparse.ArgumentParser:
         )
         if config is not None:
             help_text = "a config file, or the name of a shipped one, such as quickstart"
-            each.add_argument("--config", required=config, metavar="C", help=help_text)
+            each.add_argument("--config", metavar="C", help=help_text)
+        if config:
+            help_text = "the data: a table, a folder or an npz file. The config is then own_images"
+            each.add_argument("path", nargs="?", metavar="PATH", help=help_text)
         return each.add_argument
 
     add = command("train", "Train a model, or resume its run.", config=True)

@@ -63,7 +63,7 @@ def plan(arguments: Namespace) -> None:
 
     from jax_privacy.stages import planning
 
-    solved, config, unit, is_public = planning.outline(config)
+    solved, config, data = planning.outline(config)
     figures: dict[str, Any] = {}
     rows: dict[str, str] = {}
     if arguments.memory or arguments.card is not None:
@@ -83,10 +83,12 @@ def plan(arguments: Namespace) -> None:
             **rows,
         }
         # Only the data could tell whether copies are merged, and the total does not depend on it.
-        spending = Spending(Lineage(config, unit.name), solved, is_public, merges_copies=False)
+        spending = Spending(
+            Lineage(config, data.unit.name), solved, data.public, merges_copies=False
+        )
         rows["ledger"] = spending.outlook()
         lines = [f"{name:<14}{value}" for name, value in rows.items() if value]
-        print(planning.describe(solved, config, unit), *lines, sep="\n")
+        print(planning.describe(solved, config, data), *lines, sep="\n")
 
 
 def check(arguments: Namespace) -> None:
@@ -203,11 +205,11 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> int:
     """Images that cannot be read are listed at the end, and do not hold up the others."""
-    from jax_privacy.data.sources.folder import reader as folder
+    from jax_privacy.data.sources.files import image_files
 
     model = jax_privacy.load_model(arguments.model, _config(arguments))
     problems: list[str] = []
-    if found := model.predict_files(folder.image_files(arguments.paths, problems), problems):
+    if found := model.predict_files(image_files(arguments.paths, problems), problems):
         columns = model.classes if arguments.probabilities else ()
         sys.stdout.write(files.csv_line(["path", "label", "confidence", *columns]))
         for path, (label, confidence), probabilities in found:

@@ -34,7 +34,7 @@ def run(config: ConfigDict, sheet: Path) -> None:
     sheet.parent.mkdir(parents=True, exist_ok=True)
     if len(data.image_shape) == 1:
         raise UserError("The data is feature vectors, and check is for images only.")
-    size = from_config.preprocessing(config, data.image_shape).size
+    size = from_config.preprocessing(config, data.image_shape, slices=data.slices).size
     files.write_atomically(sheet, _contact_sheet(data, size), files.OWNER_ONLY)
 
     splits = {"train": data.train} | ({"evaluation": data.evaluation} if data.evaluation else {})
@@ -50,6 +50,8 @@ def run(config: ConfigDict, sheet: Path) -> None:
     print(f"\nThe model sees {size[1]}×{size[0]} {colours} images. Some are in {sheet}.")
     found = settling.doubts(config, data.overview) + from_config.doubts_about_the_task(config, data)
     print(f"A record is {_one_line(str(data.unit), most=200)}.")
+    if data.reading:
+        print(f"It is read with {_one_line(data.reading, most=400)}.")
     if positive is not None:
         print(f"The positive class is {data.classes[positive]!r}.")
     print(_NOT_COVERED)
@@ -81,14 +83,16 @@ def _class_rows(splits: list[Split], classes: tuple[str, ...]) -> list[tuple[str
 
 
 def _contact_sheet(data: dataset.Dataset, size: tuple[int, ...]) -> bytes:
-    """A row of training images for each class, spread through the split, as a PNG."""
+    """A PNG with a row of training images or slices for each class, spread through the split."""
     train, names, cell = data.train, data.classes[:_SHEET_ROWS], _TILE + _GAP
+    slices = max(data.slices, 1)
     mosaic = Image.new("RGB", (_SHEET_COLUMNS * cell, len(names) * cell), "white")
     for row in range(len(names)):
         has_it = train.labels == row if train.labels.ndim == 1 else train.labels[:, row] == 1
-        for column, share in enumerate(np.array_split(np.flatnonzero(has_it), _SHEET_COLUMNS)):
-            if len(share):
-                mosaic.paste(_tile(train.read(share[:1])[0], size), (column * cell, row * cell))
+        shares = np.array_split(np.flatnonzero(has_it), max(_SHEET_COLUMNS // slices, 1))
+        shown = [x for y in shares if len(y) for x in np.split(train.read(y[:1])[0], slices)]
+        for column, pixels in enumerate(shown[:_SHEET_COLUMNS]):
+            mosaic.paste(_tile(pixels, size), (column * cell, row * cell))
     figure = Figure(figsize=(mosaic.width / 100, mosaic.height / 100), dpi=100)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.imshow(np.asarray(mosaic), interpolation="none")

@@ -46,17 +46,19 @@ class Preprocessing:
     window: Window | None = None
     # An image with no set black or white is taken over its own range, and not refused.
     stretch: bool = False
+    # With volumes: how many slices of that size lie one under another in an input.
+    slices: int = 0
 
     @property
     def geometry(self) -> Geometry:
         size = (self.loaded_size[0], self.loaded_size[1]) if self.size else None
-        return Geometry(size, self.channels, self.fit, self.window)
+        return Geometry(size, self.channels, self.fit, self.window, self.slices)
 
     @property
     def stored(self) -> jax.ShapeDtypeStruct:
         """One input as it is read."""
         kind = np.uint8 if self.size else np.float32
-        return jax.ShapeDtypeStruct((*self.loaded_size, self.channels), kind)
+        return jax.ShapeDtypeStruct(self._tall(self.loaded_size), kind)
 
     def as_json(self) -> dict[str, Any]:
         """Fields at their default are left out."""
@@ -65,7 +67,19 @@ class Preprocessing:
 
     @property
     def input_shape(self) -> tuple[int, ...]:
+        return self._tall(self.size)
+
+    @property
+    def image_shape(self) -> tuple[int, ...]:
+        """Of one image or slice, as a network takes it."""
         return (*self.size, self.channels)
+
+    def _tall(self, size: tuple[int, ...]) -> tuple[int, ...]:
+        return (
+            (self.slices * size[0], size[1], self.channels)
+            if self.slices
+            else (*size, self.channels)
+        )
 
     def normalise(self, images: jax.Array) -> jax.Array:
         shape = (1,) * (images.ndim - 1) + (-1,)
@@ -75,6 +89,8 @@ class Preprocessing:
     def centre(self, images: jax.Array) -> jax.Array:
         if not self.size:
             return images
+        if self.slices:
+            return self.normalise(images)
         (height, width), (rows, columns) = self.size, self.loaded_size
         top, left = (rows - height) // 2, (columns - width) // 2
         return self.normalise(images[:, top : top + height, left : left + width])
@@ -98,7 +114,7 @@ class Augmentation:
         views = jnp.broadcast_to(image, (count, *image.shape))
         if not size:
             return views
-        if self.crop_padding or image.shape[:2] != size:
+        if self.crop_padding or image.shape != self.preprocessing.input_shape:
             edge = (self.crop_padding, self.crop_padding)
             padded = jnp.pad(image, (edge, edge, (0, 0)), mode="symmetric")
             places = np.array(padded.shape[:2], np.uint32) - np.array(size, np.uint32) + 1

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jax_privacy import console
-from jax_privacy.data import copies, doubts, ids, sides, slices
+from jax_privacy.data import conventions, copies, doubts, ids, sides, slices
 from jax_privacy.data.images.indexed import without_window
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.images.picture import Geometry
@@ -17,7 +17,7 @@ from jax_privacy.data.people import records
 from jax_privacy.data.people.records import People, Unit
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import registry
-from jax_privacy.data.sources.source import Source
+from jax_privacy.data.sources.source import Source, with_slices
 from jax_privacy.data.split import Split, groups_in
 from jax_privacy.errors import UserError, choices
 
@@ -34,6 +34,9 @@ class Overview:
     doubts: tuple[str, ...] = ()
     # The same of its classes' names, which matter only in a run that promises privacy.
     class_doubts: tuple[str, ...] = ()
+    # As `Source` has them.
+    reading: str = ""
+    name: str = ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,14 +58,19 @@ class Dataset:
     evaluation_name: str = ""
     # It has a benchmark's name, but other sizes or content.
     differs_from_benchmark: bool = False
+    # How many slices stand for each volume; or 0, for still images.
+    slices: int = 0
+    reading: str = ""
+    name: str = ""
 
     @functools.cached_property
     def overview(self) -> Overview:
         count = int(self.train.record_numbers.max()) + 1
         splits = [self.listed] + ([self.evaluation] if self.evaluation else [])
         found = doubts.about_classes(self.classes, self.classes_are_declared, self.train, splits)
+        of_classes = () if self.public else (*found,)
         return Overview(
-            count, self.public, self.unit, self.doubts, () if self.public else (*found,)
+            count, self.public, self.unit, self.doubts, of_classes, self.reading, self.name
         )
 
 
@@ -101,7 +109,7 @@ Loader = Callable[[DataSettings], Dataset]
 
 
 def _open(settings: DataSettings) -> _Opened:
-    whole = registry.of(settings.name).read(settings)
+    whole = conventions.applied(registry.of(settings.name).read(settings), settings)
     public = whole.is_benchmark if settings.public is None else settings.public
     people = records.identify(whole, settings, public)
     if people.groups is not None:
@@ -139,14 +147,15 @@ def overview(settings: DataSettings, counts: bool = True) -> Overview:
     if not (counts or is_at_hand(settings)):
         return as_stated(settings)
     opened = _open(settings)
+    told = opened.source.reading, opened.source.name
     if not counts:
-        return Overview(None, opened.public, opened.people.unit)
+        return Overview(None, opened.public, opened.people.unit, (), (), *told)
     if not opened.public:
         return _loaded(opened, settings).overview
     selection = _training_selection(opened.source, settings)
     groups = groups_in(opened.source, selection)
     count = slices.count(selection) if groups is None else len(np.unique(groups))
-    return Overview(count, True, opened.people.unit, opened.doubts())
+    return Overview(count, True, opened.people.unit, opened.doubts(), (), *told)
 
 
 def as_stated(settings: DataSettings) -> Overview:
@@ -188,17 +197,26 @@ def _dataset(opened: _Opened, settings: DataSettings, found: list[str]) -> Datas
             f"These files cannot be confirmed to be {settings.name}, so they are treated as "
             "private. If they are the benchmark, set data.public=true."
         )
+    may_mix, settings = settings.slices is not None, with_slices(source, settings)
     inspection = _inspection(source, settings)
     inspection.keeps_thumbnails = unit.is_assumed
     train = listed = Split.of(source, training, inspection, settings.private_folder)
     evaluation = Split.of(source, scoring, inspection, settings.private_folder) if scoring else None
     image_shape = inspection.conclude()
-    found[:] = [*opened.doubts(_inspection(source, settings)), *inspection.doubts(settings.stretch)]
+    if settings.slices:
+        image_shape = (image_shape[0] // settings.slices, *image_shape[1:])
+    found[:] = [
+        *opened.doubts(_inspection(source, settings)),
+        *inspection.doubts(settings.stretch, may_mix),
+    ]
     if len(source.classes) < 2:
         raise UserError(
             f"The data has the classes {list(source.classes)}; it needs two or more. "
             "If that is a folder around the class folders, add it to data.path."
         )
+    are_declared = bool(settings.classes) or source.has_fixed_classes
+    if not source.doubts:  # Or else these would only follow from them.
+        found += doubts.about_labels(source.classes, are_declared, listed, evaluation)
     if not public:
         splits = [listed] + ([evaluation] if evaluation else [])
         found += doubts.about_people(opened.people, splits, inspection, settings)
@@ -206,6 +224,7 @@ def _dataset(opened: _Opened, settings: DataSettings, found: list[str]) -> Datas
     if merges_copies := not (public or unit.name) and settings.rules.merges_copies:
         train = listed.taking(kept := copies.distinct(listed.digests, listed.labels))
         copies.report_merged(listed.digests, kept, listed.name)
+    of_volumes = f"{settings.slices} slice(s) of each volume" if settings.slices else ""
     return Dataset(
         listed,
         train,
@@ -215,10 +234,13 @@ def _dataset(opened: _Opened, settings: DataSettings, found: list[str]) -> Datas
         public,
         unit,
         merges_copies,
-        bool(settings.classes) or source.has_fixed_classes,
+        are_declared,
         tuple(found),
         _evaluation_name(source, settings, scoring),
         source.differs_from_benchmark,
+        settings.slices or 0,
+        ", ".join(filter(None, [source.reading, of_volumes])),
+        source.name,
     )
 
 
@@ -248,7 +270,7 @@ def recognisable(settings: DataSettings, data: Dataset) -> Digests:
 
     One is at this run's size and the other at the image's own, which takes a second reading.
     """
-    opened, inspection = _open(settings), Inspection(Geometry(None, 3))
+    opened, inspection = _open(settings), Inspection(Geometry(None, 3, slices=data.slices))
 
     def of(selection: slices.Selection) -> np.ndarray:
         found = [

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from jax_privacy.data import ids
+from jax_privacy.data import ids, names
 from jax_privacy.data.images import likeness
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.people import records
@@ -64,6 +64,39 @@ def about_people(
                 f"data.group_pattern. Such as:{listing([name(kept[at]) for at in pair])}",
                 records.EACH_IS_ANOTHER,
             )
+
+
+def about_labels(
+    classes: tuple[str, ...], are_declared: bool, train: Split, evaluation: Split | None
+) -> Iterator[str]:
+    """What must be true of any data set, whatever it was read from."""
+    if not are_declared:
+        yield from names.doubts_about_labels(classes)
+    unseen = np.flatnonzero(train.class_sizes(len(classes))[0] == 0)
+    if train.labels.ndim > 1:
+        always = np.flatnonzero((train.labels != 0).all(axis=0) & (train.labels == 1).any(axis=0))
+        if len(always):
+            yield (
+                "No training image has a no for these labels, so a model would learn to say yes "
+                f"to everything. Leave them out:{listing([classes[at] for at in always], 10)}"
+            )
+    elif len(np.unique(train.labels)) < 2:
+        yield f"Every training image is of the class {classes[train.labels[0]]!r}. Add others."
+        return
+    if are_declared or not len(unseen):
+        return
+    scored = evaluation.class_sizes(len(classes))[0] if evaluation else np.zeros(len(classes))
+    if len(absent := [classes[at] for at in unseen if scored[at]]):
+        yield (
+            f"Only the evaluation split has these classes, so no model could get them right. "
+            f"{names.IF_MEANT}{listing(absent, 10)}"
+        )
+    elif classes[unseen[0]].isdecimal():
+        present = ",".join(np.delete(np.array(classes), unseen)[:1000])
+        problem = (
+            f"No image has the class {classes[unseen[0]]}, as if they were not counted from 0."
+        )
+        yield choices(problem, ("To use just those that occur", flag("data.classes", present)))
 
 
 def about_classes(

@@ -1,14 +1,16 @@
 """Labels and ids as people and their programs write them."""
 
 import collections
+import contextlib
 import datetime
 import difflib
+import os
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from jax_privacy.errors import listing
+from jax_privacy.errors import choices, flag, listing
 
 # Ends each doubt about the classes, since a list of them settles what was meant.
 IF_MEANT = "If these really are the classes, list them in data.classes."
@@ -21,7 +23,7 @@ _WHOLE_WITH_A_POINT = re.compile(r"(-?\d+)[.,]0+")
 LIST = re.compile(r"\[(.*)\]")
 # A misspelt label is rare beside the right one, which tells it from a pair such as "type a/b".
 _RARER_BY = 10
-_SEPARATORS = ("|", ";", ",", "+", "/", " ")
+_SEPARATORS = ("|", ";", ",", "+", "/", "&", " and ", " ")
 
 
 def cell_text(value: Any) -> str:
@@ -41,6 +43,13 @@ def cell_text(value: Any) -> str:
     )
     # ="007" is how spreadsheets are told to keep leading zeros.
     return text[2:-1] if len(text) > 2 and text.startswith('="') and text.endswith('"') else text
+
+
+def from_disk(name: str) -> str:
+    """A file's name as text. Names are in UTF-8 on disk, whatever the locale says."""
+    with contextlib.suppress(UnicodeError):
+        name = os.fsencode(name).decode()
+    return unicodedata.normalize("NFC", name)
 
 
 def is_missing(text: str) -> bool:
@@ -79,10 +88,12 @@ def doubts_about_labels(classes: Sequence[str]) -> list[str]:
         )
     for separator in _SEPARATORS:
         if joined := _joined_labels(classes, separator):
-            doubts.append(
+            problem = (
                 f"Labels such as {joined[0]!r} look like several in one, and each combination "
-                f"would be a class. In a table, set data.label_separator={separator!r}. {IF_MEANT}"
+                f"would be a class. {IF_MEANT}"
             )
+            fix = flag("data.label_separator", separator)
+            doubts.append(choices(problem, ("If they are several, in a table's cell", fix)))
             break
     return doubts
 
@@ -92,13 +103,13 @@ def _joined_labels(classes: Sequence[str], separator: str) -> list[str]:
     joined = [name for name in classes if len(parts[name]) > 1]
     if separator == "," and (lists := [name for name in joined if LIST.fullmatch(name)]):
         return lists
-    if separator in "|;":
+    if separator in ("|", ";"):
         # These are hardly ever part of a name, so one part that recurs is sign enough.
         uses = collections.Counter(part for each in parts.values() for part in set(each))
         return [name for name in joined if any(uses[part] > 1 for part in parts[name])]
-    # Others are, as in "pickup truck". So every part must be a label too, in more than one name.
+    # Others are, as in "pickup truck". So every part must be a label too, in a tenth of the names.
     joined = [name for name in joined if all(part in parts for part in parts[name])]
-    return joined if len(joined) > max(1, len(classes) // 10) else []
+    return joined if len(joined) > len(classes) // 10 else []
 
 
 def case_twins(names: Iterable[str]) -> list[str]:

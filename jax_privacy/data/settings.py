@@ -12,6 +12,7 @@ from jax_privacy.errors import UserError
 
 # data.group_column has this where the user says that each image is of a different person.
 NO_COLUMN = "none"
+AUTO = "auto"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Rules:
     merges_copies: bool = True
     merges_twin_ids: bool = True
     halves_by_position: bool = False
+    follows_conventions: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +51,8 @@ class DataSettings:
     report_by: tuple[str, ...] = ()
     eval_half: int = 0
     ignore_arrays: tuple[str, ...] = ()
+    slices: int | None = None
+    exclusive: bool | None = None
     rules: Rules = Rules()
     # The `data` that a program gave in place of a path.
     arrays: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
@@ -61,7 +65,7 @@ class DataSettings:
         names = data.label_column
         side = data.loaded_size or data.image_size
         return cls(
-            name=data.name,
+            name=_source(data.name, data.path),
             path=data.path,
             train_split=data.train_split,
             eval_split=data.eval_split,
@@ -87,6 +91,8 @@ class DataSettings:
             report_by=tuple(map(str, data.report_by or ())),
             eval_half=data.eval_half,
             ignore_arrays=tuple(map(str, data.ignore_arrays)),
+            slices=data.slices,
+            exclusive=data.exclusive,
             arrays=arrays,
         )
 
@@ -99,11 +105,13 @@ class DataSettings:
         """With these settings of text, by their names in a config."""
         fields: dict[str, Any] = {name.removeprefix("data."): x for name, x in settings.items()}
         if "label_column" in fields:
-            fields["label_columns"] = (fields.pop("label_column"),)
+            fields["label_columns"] = tuple(fields.pop("label_column").split(","))
         return dataclasses.replace(self, **fields)
 
     def geometry(self, own_channels: int) -> Geometry:
-        return Geometry(self.size, self.channels or own_channels, self.fit, self.window)
+        return Geometry(
+            self.size, self.channels or own_channels, self.fit, self.window, self.slices or 0
+        )
 
     def existing_path(self, expected: str) -> Path:
         if not self.path:
@@ -114,3 +122,10 @@ class DataSettings:
                 f"data.path is {self.path!r}, which does not exist. Set it to {expected}."
             )
         return path
+
+
+def _source(name: str, path: str) -> str:
+    """As far as the path alone tells. A folder's kind is known only once it has been read."""
+    if name in (AUTO, "folder") and path and Path(path).expanduser().is_file():
+        return "npz" if path.casefold().endswith(".npz") else "csv"
+    return "sample" if name == AUTO and not path else name

@@ -90,6 +90,8 @@ def changed_settings(begun: Identity, settings: dict[str, Any]) -> list[str]:
     before, now, settled = begun["settings"], settings, begun["kept"]["settled"]
     if begun["fingerprints"]:  # Without them, only its paths tell which data it had.
         before, now = identity.without_places(before), identity.without_places(now)
+        if now.get("data.name") == "auto" and before["data.name"] in ("folder", "csv", "npz"):
+            now["data.name"] = before["data.name"]
     return [
         f"{name}: changed" if name == "privacy.seed" else f"{name}: was {old!r}, is {new!r}"
         for name in sorted(before.keys() | now.keys())

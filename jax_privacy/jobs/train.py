@@ -103,7 +103,7 @@ class Run:
         data, plan, recipe = self.network.data, stage.plan, stage.recipe
         record = hosts.from_leader(lambda: self._record(stage))
         hosts.from_leader(lambda: self._spending(plan, record["id"]).require_room())
-        described = planning.describe(plan, stage.config, data.overview.unit)
+        described = planning.describe(plan, stage.config, data.overview)
         if not plan.hides_size:
             hosts.say(described)
         updater, layout = compiling.updater_for(self.network, recipe)

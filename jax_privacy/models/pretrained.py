@@ -1,6 +1,5 @@
 """Other people's weights: from Hugging Face, a local folder, or De et al.'s checkpoints."""
 
-import contextlib
 import dataclasses
 import json
 import re
@@ -17,6 +16,7 @@ from jax_privacy.models.architecture import Architecture, BuiltIn, Statistics
 from jax_privacy.models.registry import NETWORKS
 
 _HUB_FILES = ("config.json", "model.safetensors")
+_SHARDS = "model.safetensors.index.json"
 _PREPROCESSOR = "preprocessor_config.json"
 # Those of timm's model_args that leave a trained network's features as they are.
 _HARMLESS_ARGUMENT = re.compile(r"\w*drop\w*|num_classes|(dynamic_)?img_size|zero_init_last")
@@ -51,7 +51,8 @@ class Pretrained:
 def load(name_or_path: str) -> Pretrained:
     path = Path(name_or_path).expanduser()
     if not path.exists():
-        if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name_or_path) or path.parent.exists():
+        is_a_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?", name_or_path)
+        if not is_a_name or Path(name_or_path.partition("/")[0]).exists():
             raise UserError(
                 f"model.weights is {name_or_path!r}, which does not exist. Give {_KINDS}."
             )
@@ -73,25 +74,74 @@ def load(name_or_path: str) -> Pretrained:
     return dataclasses.replace(found, weights=weights)
 
 
-def _download(name: str) -> Path:
-    import huggingface_hub.errors
+def _download(given: str) -> Path:
+    """`given` is a name, or name@revision."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    name, _, revision = given.partition("@")
+
+    def fetch(file: str) -> Path | None:
+        """None only if the Hub has said that there is no such file."""
+        try:
+            return Path(huggingface_hub.hf_hub_download(name, file, revision=revision or None))
+        except errors.LocalEntryNotFoundError:
+            cached = huggingface_hub.try_to_load_from_cache(name, file, revision=revision or None)
+            if cached is None:
+                raise
+        except errors.EntryNotFoundError:
+            pass
+        return None
 
     try:
-        config = Path(huggingface_hub.hf_hub_download(name, _HUB_FILES[0]))
-        stated = json.loads(config.read_bytes())
-        _architecture_in(stated, name)
+        if not (config := fetch(_HUB_FILES[0])):
+            raise UserError(f"{given} has no {_HUB_FILES[0]}. Give {_KINDS}.")
+        stated, revision = json.loads(config.read_bytes()), config.parent.name
+        _architecture_in(stated, given)
         if "architecture" not in stated:  # timm keeps its preprocessing in config.json.
-            with contextlib.suppress(huggingface_hub.errors.EntryNotFoundError):
-                huggingface_hub.hf_hub_download(name, _PREPROCESSOR, revision=config.parent.name)
-        return Path(huggingface_hub.hf_hub_download(name, _HUB_FILES[1])).parent
+            fetch(_PREPROCESSOR)
+        if not fetch(_HUB_FILES[1]):
+            if not (index := fetch(_SHARDS)):
+                raise UserError(
+                    f"{given} has no weights in the safetensors format. Choose another."
+                )
+            for shard in _shards_in(index):
+                fetch(shard)
+        return config.parent
     except UserError:
         raise
     except Exception as error:  # The client's errors depend on its version and its HTTP library.
         raise UserError(
-            f"model.weights is {name!r}, which is no local path and cannot be fetched from Hugging "
-            f"Face ({type(error).__name__}). Check the name, or put its {' and '.join(_HUB_FILES)} "
-            "in a folder and give that."
+            f"model.weights is {given!r}, which is no local path and cannot be fetched from "
+            f"Hugging Face: {_cause(error)}. Or put its {' and '.join(_HUB_FILES)} in a folder, "
+            "and give that."
         ) from None
+
+
+def _cause(error: Exception) -> str:
+    from huggingface_hub import errors
+
+    causes = {
+        errors.GatedRepoError: "it is gated. Accept its terms there, and set HF_TOKEN",
+        errors.RevisionNotFoundError: "it has no such revision",
+        errors.RepositoryNotFoundError: "there is no such model, or it is private. Check the name",
+        errors.LocalEntryNotFoundError: "the Hub cannot be reached, or HF_HUB_OFFLINE is set",
+    }
+    if known := next((text for kind, text in causes.items() if isinstance(error, kind)), None):
+        return known
+    if isinstance(error, OSError) and error.filename:
+        return f"its cache cannot be written ({error.strerror}). Set HF_HOME to another folder"
+    return f"{type(error).__name__}. Check the name and the connection"
+
+
+def _shards_in(index: Path) -> list[str]:
+    return sorted({Path(x).name for x in json.loads(index.read_bytes())["weight_map"].values()})
+
+
+def _tensors(folder: Path) -> dict[str, np.ndarray]:
+    is_sharded = (folder / _SHARDS).exists() and not (folder / _HUB_FILES[1]).exists()
+    names = _shards_in(folder / _SHARDS) if is_sharded else [_HUB_FILES[1]]
+    return {k: x for name in names for k, x in safetensors.numpy.load_file(folder / name).items()}
 
 
 def _architecture_in(config: dict[str, Any], source: str) -> BuiltIn:
@@ -112,7 +162,7 @@ def _architecture_in(config: dict[str, Any], source: str) -> BuiltIn:
 def _from_hub_layout(folder: Path, source: str) -> Pretrained:
     config = json.loads((folder / _HUB_FILES[0]).read_bytes())
     architecture = _architecture_in(config, source)
-    weights = architecture.converted(safetensors.numpy.load_file(folder / _HUB_FILES[1]))
+    weights = architecture.converted(_tensors(folder))
     statistics, size = _inputs(config, folder)
     statistics = statistics or architecture.statistics
     return Pretrained(

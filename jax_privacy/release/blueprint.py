@@ -11,9 +11,9 @@ from jax_privacy import console
 from jax_privacy.data.augment import Preprocessing
 from jax_privacy.errors import UserError
 from jax_privacy.models import registry
-from jax_privacy.models.architecture import Architecture, Arrays
+from jax_privacy.models.architecture import Architecture, Arrays, BuiltIn
 from jax_privacy.models.loading import require_same_weights
-from jax_privacy.models.model import Mode, Model
+from jax_privacy.models.model import Mode, Model, Network
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.release.contents import MODEL, Release
 from jax_privacy.settings.flat import storable
@@ -35,14 +35,34 @@ class Blueprint:
     def model(self) -> Model:
         shape = self.preprocessing.input_shape
         if self.preprocessing.size:
-            self.architecture.require_input(shape)
+            self.architecture.require_input(self.preprocessing.image_shape)
         elif not self.architecture.takes_vectors:
             raise UserError(
                 f"The data is feature vectors, but {self.architecture.name} takes images. Set "
                 "model.name=linear with no model.weights, or give a model.function."
             )
         is_foreign = isinstance(self.architecture, Custom)
-        return Model(self.architecture.network(len(self.classes)), shape, is_foreign)
+        architecture, classes = self.architecture, len(self.classes)
+        if not (self.preprocessing.slices and isinstance(architecture, BuiltIn)):
+            return Model(self._over_slices(architecture.network(classes)), shape, is_foreign)
+        return Model(
+            lambda x, mode: architecture.head(self.features(x, mode), mode, classes), shape
+        )
+
+    def features(self, inputs: jax.Array, mode: Mode) -> jax.Array:
+        """What a built-in network's head is given."""
+        assert isinstance(self.architecture, BuiltIn)
+        return self._over_slices(self.architecture.features)(inputs, mode)
+
+    def _over_slices(self, network: Network) -> Network:
+        """With volumes, the mean of its outputs for each slice."""
+        inputs = self.preprocessing
+
+        def pooled(volumes: jax.Array, mode: Mode) -> jax.Array:
+            each = network(volumes.reshape(-1, *inputs.image_shape), mode)
+            return each.reshape(len(volumes), inputs.slices, *each.shape[1:]).mean(axis=1)
+
+        return pooled if inputs.slices else network
 
     def as_json(self) -> dict[str, Any]:
         calibration = self.task.calibration

@@ -13,11 +13,19 @@ from PIL import Image
 
 from jax_privacy import console, tasks
 from jax_privacy.data import dataset, doubts
-from jax_privacy.data.images.indexed import ArrayImages, FeatureVectors, Images, in_parallel
+from jax_privacy.data.images.indexed import (
+    ArrayImages,
+    FeatureVectors,
+    Images,
+    ListedImages,
+    in_parallel,
+)
 from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.images.picture import Geometry
+from jax_privacy.data.images.volumes import Series
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays
+from jax_privacy.data.sources.files import as_examples, image_files
 from jax_privacy.data.sources.source import UNCERTAIN
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError, choices, flag, listing
@@ -81,8 +89,10 @@ class Classifier:
     def predict_files(
         self, paths: Sequence[str], problems: list[str]
     ) -> list[tuple[str, tasks.Prediction, np.ndarray]]:
-        """Each image with its prediction and probabilities. Other files go in `problems`."""
-        readable, found = self._probabilities_of_readable(paths, problems)
+        """Each image or volume with its prediction and probabilities. The rest go in `problems`."""
+        items = self._with_series(paths)
+        paths = [each.paths[0] if isinstance(each, Series) else each for each in items]
+        readable, found = self._probabilities_of_readable(items, problems)
         predictions = self._blueprint.task.predictions(found, self.classes)
         return list(zip((paths[at] for at in readable), predictions, found, strict=True))
 
@@ -96,9 +106,12 @@ class Classifier:
         """result.json's figures, on the config's evaluation split. Classes are matched by name."""
         validate(config)
         geometry = self._geometry_for(config)
+        given = DataSettings.of(config, data)
         settings = dataclasses.replace(
-            DataSettings.of(config, data),
-            name=config.data.name if data is None else "arrays",
+            given,
+            name=given.name if data is None else "arrays",
+            slices=geometry.slices,
+            exclusive=None if self._blueprint.task.name == tasks.SINGLE_LABEL.name else False,
             size=geometry.size,
             channels=geometry.channels,
             fit=geometry.fit,
@@ -206,6 +219,9 @@ class Classifier:
             found = arrays.images_of(images[None] if is_one else images, "images")
             self._require_shape(found.pixels.shape[1:] if isinstance(found, ArrayImages) else ())
             return found
+        if self._geometry.slices:
+            volumes = [images] if getattr(images, "ndim", 0) == 3 else images
+            return ListedImages(list(map(self._as_a_volume, volumes)), "images")
         if arrays.is_one_image(images):
             images = [images]
         elif isinstance(images, np.ndarray) and not len(images):
@@ -216,6 +232,18 @@ class Classifier:
         if isinstance(found, FeatureVectors):
             self._require_shape(found.pixels.shape[1:])
         return found
+
+    def _with_series(self, paths: Sequence[str]) -> list[Any]:
+        examples = as_examples("", paths) if self._geometry.slices else [(x,) for x in paths]
+        return [Series(each) if len(each) > 1 else each[0] for each in examples]
+
+    def _as_a_volume(self, item: Any) -> Any:
+        """A folder stands for the one DICOM series in it."""
+        if not (isinstance(item, str | PathLike) and os.path.isdir(item)):
+            return item
+        if len(found := self._with_series(image_files([os.fspath(item)], []))) != 1:
+            raise UserError(f"{item} holds {len(found):,} volumes. Give a folder for each series.")
+        return found[0]
 
     def _require_shape(self, shape: tuple[int, ...]) -> None:
         inputs = self._blueprint.preprocessing

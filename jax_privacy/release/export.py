@@ -48,10 +48,14 @@ def export(release: Release, config: ConfigDict | None, file: Path) -> float:
     onnx.helper.set_model_props(model, _metadata(blueprint, release))
     content = model.SerializeToString()
 
-    images = _made_up_images(blueprint)
+    images = given = _made_up_images(blueprint)
+    if slices := blueprint.preprocessing.slices:
+        # Of a volume with two slices more, `predict` takes all but the outer ones.
+        given = np.stack([np.roll(images, at, axis=0) for at in range(slices + 2)], axis=1)
+        images = given[:, 1:-1]
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (found,) = session.run(None, {"images": windowed(images, blueprint.preprocessing.window)})
-    difference = float(np.abs(found - classifier.probabilities(images)).max())
+    difference = float(np.abs(found - classifier.probabilities(given)).max())
     if not difference <= TOLERANCE:
         raise RunError(
             f"The ONNX model's probabilities differ from ours by {difference:.2g}, so it was not "
@@ -69,10 +73,13 @@ def _model(blueprint: Blueprint, weights: dict[str, np.ndarray]) -> Any:
     network, inputs, classes = blueprint.model(), blueprint.preprocessing, len(blueprint.classes)
 
     def probabilities(image: jax.Array) -> jax.Array:
-        logits = network.apply(weights, inputs.centre(image[None]), Mode())
+        logits = network.apply(
+            weights, inputs.centre(image.reshape(1, *inputs.stored.shape)), Mode()
+        )
         return blueprint.task.traceable_probabilities(logits)[0]
 
     shape, graph = (*inputs.loaded_size, inputs.channels), onnx_graph.Graph()
+    shape = (inputs.slices, *shape) if inputs.slices else shape
     output = graph.add(probabilities, "image", jax.ShapeDtypeStruct(shape, np.uint8))
     tensor = helper.make_tensor_value_info
     one_image = helper.make_graph(

@@ -76,6 +76,74 @@ Convert DICOM as a viewer does: apply the rescale (pydicom's `apply_modality_lut
 The model gives wrong answers, with no warning, for images that were scaled in another way, such as
 each over its own range. So compare a few with `predict`.
 """
+_PAGE_FOR_VOLUMES = """# A classifier of volumes, trained with jax-privacy-images
+
+`privacy.md` says whether this model may be released, and what its privacy guarantee covers.
+`model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
+
+## With jax-privacy-images
+
+```
+jax-privacy verify FOLDER
+jax-privacy predict --model=FOLDER{config} VOLUMES
+jax-privacy export --model=FOLDER{config} --onnx=model.onnx
+```
+
+## With ONNX Runtime
+
+Ask the model's owner for `model.onnx`, which the last command above writes. Its input `images` is
+uint8, of shape (any count, {slices}, {height}, {width}, {channels}): the slices of each volume.
+Its output `probabilities` has a column for each class.
+
+Run `pip install onnxruntime numpy pillow nibabel`, save this as `classify.py`, and run
+`python classify.py model.onnx VOLUME.nii.gz...`. Convert a DICOM series to NIfTI first.
+
+```python
+import json
+import sys
+
+import nibabel
+import numpy as np
+import onnxruntime
+from PIL import Image, ImageOps
+
+SIZE, SLICES = ({width}, {height}), {slices}
+
+
+def slices(path):
+    volume = nibabel.as_closest_canonical(nibabel.funcs.squeeze_image(nibabel.load(path)))
+    left, back, head = volume.header.get_zooms()[:3]
+    values = volume.get_fdata()[::-1, ::-1]
+    if max(left, back) > 2 * head:  # It was taken in another plane than the axial one.
+        values = values[:, :, ::-1].transpose((0, 2, 1) if left > back else (1, 2, 0))
+    else:
+        values = values.transpose(2, 1, 0)
+    values = values[[(k + 1) * len(values) // (SLICES + 1) for k in range(SLICES)]]
+    black, white = {window}
+    if volume.get_data_dtype() == np.uint8:
+        black, white = {for_eight_bits}
+    return np.rint((values - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)
+
+
+def pixels(plane):
+    image = Image.fromarray(plane).convert("{mode}")
+    {resizing}
+    return np.asarray(image).reshape({height}, {width}, {channels})
+
+
+session = onnxruntime.InferenceSession(sys.argv[1])
+metadata = session.get_modelmeta().custom_metadata_map
+classes, thresholds = (np.array(json.loads(metadata[key])) for key in ("classes", "thresholds"))
+for path in sys.argv[2:]:
+    images = np.stack([pixels(plane) for plane in slices(path)])
+    probabilities = session.run(None, {{"images": images[None]}})[0][0]
+    label = classes[{decision}].tolist()
+    print(json.dumps({{"path": path, "label": label, "probabilities": probabilities.tolist()}}))
+```
+
+The model gives wrong answers, with no warning, for slices that were chosen or scaled in another
+way. So compare a few with `predict`.
+"""
 _PAGE_FOR_FEATURES = """# A classifier of feature vectors, trained with jax-privacy-images
 
 `privacy.md` says whether this model may be released, and what its privacy guarantee covers.
@@ -91,24 +159,34 @@ def text(blueprint: Blueprint) -> str:
     if not inputs.size:
         return _PAGE_FOR_FEATURES.format(count=len(blueprint.classes), length=inputs.channels)
     (height, width), window = inputs.loaded_size, inputs.window
+    is_single = blueprint.task.name == SINGLE_LABEL.name
+    shared = {
+        "count": len(blueprint.classes),
+        "config": " --config=ITS_CONFIG" if isinstance(blueprint.architecture, Custom) else "",
+        "height": height,
+        "width": width,
+        "channels": inputs.channels,
+        "mode": "L" if inputs.channels == 1 else "RGB",
+        "resizing": _RESIZING[inputs.fit],
+        "decision": "np.argmax(probabilities / thresholds)"
+        if is_single
+        else "probabilities > thresholds",
+    }
+    if inputs.slices:
+        return _PAGE_FOR_VOLUMES.format(
+            **shared,
+            slices=inputs.slices,
+            window=f"{window[0]}, {window[1]}" if window else "values.min(), values.max()",
+            for_eight_bits="black, white" if applies_to_eight_bits(window) else "0, 255",
+        )
     windowing = 'values = np.asarray(image, np.float32) * (255 if image.mode == "F" else 1 / 257)'
     if window:
         scale = 255 / (window[1] - window[0])
         windowing = f"values = np.asarray(image, np.float32) * {scale} - {window[0] * scale}"
-    is_single = blueprint.task.name == SINGLE_LABEL.name
     return _PAGE.format(
-        count=len(blueprint.classes),
-        config=" --config=ITS_CONFIG" if isinstance(blueprint.architecture, Custom) else "",
-        height=height,
-        width=width,
-        channels=inputs.channels,
-        mode="L" if inputs.channels == 1 else "RGB",
+        **shared,
         also=' or image.mode in ("L", "RGB")' if applies_to_eight_bits(window) else "",
         windowing=windowing,
-        resizing=_RESIZING[inputs.fit],
-        decision="np.argmax(probabilities / thresholds)"
-        if is_single
-        else "probabilities > thresholds",
         window=f", with {window[0]:g} as black and {window[1]:g} as white" if window else "",
         dicom_window="that window" if window else "the file's own window (`apply_voi_lut`)",
     )

@@ -19,7 +19,7 @@ from jax_privacy.settings.rules import (
 )
 
 # These are listed again here, so that a mistake is reported without waiting for JAX.
-DATA_NAMES = ("sample", "mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet",
+DATA_NAMES = ("auto", "sample", "mnist", "fashion_mnist", "cifar10", "cifar100", "svhn", "imagenet",
               "places365", "npz", "folder", "csv", "arrays")  # fmt: skip
 MODEL_NAMES = ("wrn", "cnn", "nf_resnet", "scattering", "linear", "filter_bank")
 CLIPPING_RULES = ("flat", "automatic", "per_layer")
@@ -64,8 +64,9 @@ _TOP = (
 _DATA = (
     Setting(
         "data.name",
-        "sample",
-        "A [source](data.md#sources): a benchmark, `tfds:NAME`, `npz`, `folder`, or `csv` for "
+        "auto",
+        "`auto` tells it from `data.path`, and with none is the `sample`. Otherwise "
+        "a [source](data.md#sources): a benchmark, `tfds:NAME`, `npz`, `folder`, or `csv` for "
         "any table",
         (
             lambda name: name in DATA_NAMES or bool(re.fullmatch(r"tfds:\w[\w/.:-]*", name)),
@@ -181,13 +182,15 @@ _DATA = (
     Setting(
         "data.path_column",
         "path",
-        "A [table](data.md#tables)'s column of paths or ids",
+        "A [table](data.md#tables)'s column of paths, folders or ids. If there is no `path`, it is "
+        "the one column that names images",
         (lambda name: bool(name.strip()), "a column's name"),
     ),
     Setting(
         "data.label_column",
         "label",
-        "Its column of labels. [Several names](data.md#several-labels), such as `Edema,Mass`, "
+        "Its column of labels, found likewise. "
+        "[Several names](data.md#several-labels), such as `Edema,Mass`, "
         "are several labels",
         (
             lambda names: bool(label_columns(names)) and all(label_columns(names)),
@@ -196,6 +199,21 @@ _DATA = (
         kind=object,
     ),
     Setting("data.label_separator", "", "What stands between several labels in one cell"),
+    Setting(
+        "data.exclusive",
+        None,
+        "Whether rows or columns of labels are [one class for each image](data.md#several-labels). "
+        "Unset, they are if every image has exactly one",
+        kind=bool,
+    ),
+    Setting(
+        "data.slices",
+        None,
+        "How many slices stand for a [volume](data.md#volumes). Unset, it is 3 if the data has "
+        "volumes. 0 takes each file of a DICOM series for an image of its own",
+        between(0, 64),
+        kind=int,
+    ),
     Setting(
         "data.split_column",
         "split",

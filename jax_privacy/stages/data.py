@@ -69,6 +69,7 @@ class Data:
     classes: tuple[str, ...]
     classes_are_declared: bool
     image_shape: tuple[int, ...]
+    slices: int
     task: tasks.Task
     positive_class: int | None
     merges_copies: bool
@@ -108,6 +109,7 @@ class Data:
             classes=found.classes,
             classes_are_declared=found.classes_are_declared,
             image_shape=found.image_shape,
+            slices=found.slices,
             task=tasks.for_labels(found.train.labels),
             positive_class=from_config.positive_class(given, found),
             merges_copies=found.merges_copies,

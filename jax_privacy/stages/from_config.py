@@ -43,13 +43,16 @@ def architecture(
 
 
 def preprocessing(
-    config: ConfigDict, loaded_shape: tuple[int, ...], usual: Statistics | None = None
+    config: ConfigDict,
+    loaded_shape: tuple[int, ...],
+    usual: Statistics | None = None,
+    slices: int = 0,
 ) -> Preprocessing:
     data = config.data
     if len(loaded_shape) == 1:
         return _for_features(config, loaded_shape[0])
     height, width, channels = loaded_shape
-    usual = usual or sources.of(data.name).statistics
+    usual = usual or sources.of(DataSettings.of(config).name).statistics
     if usual is None or len(usual[0]) not in (1, channels):
         usual = (0.5,), (0.25,)
     mean, std = tuple(map(float, data.mean or usual[0])), tuple(map(float, data.std or usual[1]))
@@ -60,8 +63,14 @@ def preprocessing(
                 "value, or one for each."
             )
     size = (data.image_size, data.image_size) if data.image_size else (height, width)
+    if slices and (config.augment.crop_padding or size != (height, width)):
+        raise UserError(
+            "Volumes are not cropped. Set augment.crop_padding and data.loaded_size to 0."
+        )
     window = DataSettings.of(config).window
-    return Preprocessing(size, (height, width), channels, mean, std, data.fit, window, data.stretch)
+    return Preprocessing(
+        size, (height, width), channels, mean, std, data.fit, window, data.stretch, slices
+    )
 
 
 def _for_features(config: ConfigDict, length: int) -> Preprocessing:

@@ -45,7 +45,7 @@ class Network:
             from_config.architecture(self.config, given, planning.takes_statistics(self.config)),
             data.classes,
             from_config.preprocessing(
-                self.config, data.image_shape, given.statistics if given else None
+                self.config, data.image_shape, given.statistics if given else None, data.slices
             ),
             data.task,
         )
@@ -80,7 +80,9 @@ class Network:
         """The whole model's, before anything is measured."""
         if (given := self.data.pretrained) is None:
             seed, model = self.config.seed, self.model
-            fixed = self.blueprint.architecture.fixed_weights(seed, model.input_shape)
+            fixed = self.blueprint.architecture.fixed_weights(
+                seed, self.blueprint.preprocessing.image_shape
+            )
             return model.initial_weights(seed) | fixed
         new_head = self.config.model.new_head
         return starting_weights.for_model(given, self.blueprint, self.model, new_head)

@@ -65,7 +65,7 @@ class HeadOnFeatures:
     ) -> "HeadOnFeatures":
         architecture, classes = blueprint.architecture, len(blueprint.classes)
         assert isinstance(architecture, BuiltIn)
-        extractor = Model(architecture.features, blueprint.preprocessing.input_shape)
+        extractor = Model(blueprint.features, blueprint.preprocessing.input_shape)
         head = Model(lambda x, mode: architecture.head(x, mode, classes), extractor.output_shape)
         cache = FeatureCache(
             folder,
@@ -130,5 +130,5 @@ def features_are_fixed(
         return True
     # The first test spares most runs the tracing that the second takes.
     return trainable != model.shapes.keys() and not (
-        trainable & Model(architecture.features, inputs.input_shape).shapes.keys()
+        trainable & Model(blueprint.features, inputs.input_shape).shapes.keys()
     )

@@ -13,7 +13,7 @@ from jax_privacy.core import mechanisms, statistics
 from jax_privacy.core.accounting import MOST_STEPS, NOISE_RANGE, Event, Spend, sigma_for
 from jax_privacy.core.plan import RECORD_COUNT, Plan
 from jax_privacy.data import dataset, doubts
-from jax_privacy.data.people.records import Unit
+from jax_privacy.data.dataset import Overview
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources import arrays as array_source
 from jax_privacy.errors import UserError
@@ -57,8 +57,7 @@ class Outline(NamedTuple):
     plan: Plan
     # With the settings that were left to the data.
     config: ConfigDict
-    unit: Unit
-    is_public: bool
+    overview: Overview
 
 
 def plan(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Plan:
@@ -80,7 +79,7 @@ def outline(config: ConfigDict, data: Mapping[str, Any] | None = None) -> Outlin
     found = preview(config, overview.records or config.data.num_examples, lineage)
     if dataset.is_at_hand(settings):  # Or else training checks it.
         lineage.require_unseen(settings, dataset.load)
-    return Outline(found, config, overview.unit, overview.public)
+    return Outline(found, config, overview)
 
 
 def preview(config: ConfigDict, records: int, lineage: Lineage) -> Plan:
@@ -189,7 +188,8 @@ def views(plan: Plan, config: ConfigDict) -> int:
     return int(plan.examples * (config.augment.multiplicity + config.augment.mixup))
 
 
-def describe(plan: Plan, config: ConfigDict, unit: Unit) -> str:
+def describe(plan: Plan, config: ConfigDict, data: Overview) -> str:
+    unit = data.unit
     epochs = plan.examples / plan.num_examples
     later = [
         f"{plan.batch_size_at(x):,} from update {x:,}" for x, _ in plan.schedule if x < plan.steps
@@ -203,6 +203,7 @@ def describe(plan: Plan, config: ConfigDict, unit: Unit) -> str:
         "privacy": str(plan.guarantee),
         "records": f"{'about ' if plan.hides_size else ''}{plan.num_examples:,} {records}",
         "a record is": str(unit),
+        "read with": data.reading,
         "batch size": f"{plan.batch_size:,} expected (Poisson, rate {plan.sampling_rate:.5g})",
         "then": ", ".join(later),
         "updates": f"{plan.steps:,} ({epochs:,.1f} epochs, {views(plan, config):,} views)",

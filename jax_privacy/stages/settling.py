@@ -9,7 +9,7 @@ from ml_collections import ConfigDict
 
 from jax_privacy.data import ids
 from jax_privacy.data.dataset import Overview
-from jax_privacy.data.settings import NO_COLUMN
+from jax_privacy.data.settings import NO_COLUMN, DataSettings
 from jax_privacy.errors import choices, flag
 
 USUAL_DELTA = 1e-5
@@ -22,6 +22,8 @@ def chosen(config: ConfigDict, data: Overview) -> dict[str, Any]:
     privacy, found = config.privacy, dict[str, Any]()
     if not (config.data.group_column or config.data.group_pattern or data.unit.name == ids.UNNAMED):
         found["data.group_column"] = data.unit.name or NO_COLUMN
+    if (name := data.name or DataSettings.of(config).name) != config.data.name:
+        found["data.name"] = name
     if privacy.hide_size is None:
         found["privacy.hide_size"] = not data.public and privacy.solve_for == "noise_multiplier"
     if privacy.round_noise is None:

@@ -33,7 +33,7 @@ def load(config: ConfigDict) -> Pretrained | None:
         inputs.channels,
         blueprint.classes,
         is_release=True,
-        input_shape=inputs.input_shape,
+        input_shape=inputs.image_shape,
     )
 
 
@@ -46,7 +46,8 @@ def sha256(start: Pretrained) -> str:
 
 def for_model(start: Pretrained, blueprint: Blueprint, model: Model, new_head: bool) -> Arrays:
     """Exactly the model's weights. The head is kept only if its classes and settings are."""
-    weights = dict(start.architecture.adapted(start.weights, model.input_shape, start.input_shape))
+    shape = blueprint.preprocessing.image_shape
+    weights = dict(start.architecture.adapted(start.weights, shape, start.input_shape))
     if isinstance(blueprint.architecture, BuiltIn) and blueprint.architecture != start.architecture:
         new_head = True
     if not start.is_release:  # These are only a place for what will be measured.

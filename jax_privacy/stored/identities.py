@@ -12,6 +12,8 @@ _EARLIER_DEFAULTS: dict[str, Any] = {
     "privacy.hide_size": False,
     "privacy.statistics_noise_multiplier": 30.0,
     "privacy.round_noise": False,
+    "data.slices": 0,
+    "data.name": "sample",
 }
 # The finetune config's values then, and now. The first four tell that a run came from it.
 _FINETUNE: dict[str, tuple[Any, Any]] = {
@@ -22,7 +24,7 @@ _FINETUNE: dict[str, tuple[Any, Any]] = {
     "model.feature_statistics": ("none", "whiten"),
     "task.balance": (False, True),
 }
-_EARLIER_RULES = Rules(merges_twin_ids=False, halves_by_position=True)
+_EARLIER_RULES = Rules(merges_twin_ids=False, halves_by_position=True, follows_conventions=False)
 
 
 class Kept(TypedDict):

@@ -37,7 +37,7 @@ class Evaluator:
     @classmethod
     def of_images(cls, model: Model, preprocessing: Preprocessing) -> "Evaluator":
         """On all devices. With no gradients to take, XLA's own convolution is quick and lean."""
-        on_a_core = min(max(_PIXELS_AT_ONCE // math.prod(preprocessing.size), 1), 16)
+        on_a_core = min(max(_PIXELS_AT_ONCE // math.prod(preprocessing.input_shape[:-1]), 1), 16)
         everywhere = Devices(jax.local_device_count())
         backend, size = (FORWARD, on_a_core) if on_cpu() else (XLA, 32)
         return cls(model, preprocessing.centre, preprocessing.stored, everywhere, backend, size)

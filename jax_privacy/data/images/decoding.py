@@ -2,20 +2,22 @@
 
 import contextlib
 import dataclasses
+import functools
 import io
 import os
 import stat
 import struct
+import zlib
 from collections.abc import Iterator
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms, ImageOps, TiffImagePlugin
 
 from jax_privacy.data.images import deep, dicom, library_settings
 from jax_privacy.data.images.library_settings import MOST_PIXELS
 from jax_privacy.data.images.picture import (
-    VOLUME_ADVICE,
     Geometry,
+    IsAVolume,
     Note,
     Picture,
     UnreadableImage,
@@ -25,19 +27,31 @@ from jax_privacy.data.images.picture import (
 )
 from jax_privacy.errors import UserError
 
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "AVIF")
+# Pillow knows these, but needs another program or a plug-in to read them.
+_NOT_BY_ITSELF = {"EPS", "WMF", "BUFR", "GRIB", "HDF5", "MPEG"}
 # Files are known by their content. These are only for finding one by its name.
-EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp",
-              ".gif", ".avif", ".dcm", ".dicom", ".ima")  # fmt: skip
+STILLS = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif",
+          ".avif", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", ".tga", ".pcx", ".ico", ".psd",
+          ".qoi", ".sgi")  # fmt: skip
+NIFTI = (".nii.gz", ".nii")
+EXTENSIONS = (*STILLS, *NIFTI, ".dcm", ".dicom", ".ima")
 MOST_BYTES = 1 << 30
-_VOLUMES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd", ".mgz")
+_OTHER_VOLUMES = (".nrrd", ".nhdr", ".mha", ".mhd", ".mgz")
+_SAMPLES_PER_PIXEL = 277
+_OPAQUE = 250
+
+
+@functools.cache
+def formats() -> tuple[str, ...]:
+    Image.init()
+    return tuple(each for each in Image.ID if each not in _NOT_BY_ITSELF)
 
 
 def read_file(path: str, most: int = -1) -> bytes:
     if "\0" in path:
         raise UnreadableImage("not a path")
-    if path.casefold().endswith(_VOLUMES):
-        raise UnreadableImage(f"a volume. {VOLUME_ADVICE}")
+    if path.casefold().endswith(_OTHER_VOLUMES):
+        raise UnreadableImage("a volume in a format that is not read. Convert it to NIfTI")
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -58,8 +72,18 @@ def read_if_dicom(path: str) -> bytes:
     return read_file(path) if dicom.is_dicom(start) else start
 
 
+def is_nifti(content: bytes) -> bool:
+    if content.startswith(b"\x1f\x8b"):
+        with contextlib.suppress(zlib.error):
+            content = zlib.decompressobj(wbits=31).decompress(content[: 1 << 16], 348)
+    return content[344:348] == b"n+1\0" or content[4:8] == b"n+2\0"
+
+
 def decode(content: bytes, geometry: Geometry) -> Picture:
-    with library_settings.our_pixel_limit, _reporting_damage():
+    """A still image. `volumes` reads the rest."""
+    with library_settings.our_pixel_limit, reporting_damage():
+        if is_nifti(content):
+            raise IsAVolume
         # Asked first, since a DICOM file may begin with a TIFF header.
         if not dicom.is_dicom(content):
             return _from_pillows_formats(content, geometry)
@@ -71,7 +95,7 @@ def decode(content: bytes, geometry: Geometry) -> Picture:
 
 def from_pillow(image: Image.Image, geometry: Geometry) -> Picture:
     """For an image that the user has opened, which is left as it is."""
-    with _reporting_damage():
+    with reporting_damage():
         copy = image.copy()
         copy.getexif().update(image.getexif())
         if hasattr(image, "tag_v2"):  # A TIFF's depth and polarity, which a copy lacks.
@@ -80,26 +104,50 @@ def from_pillow(image: Image.Image, geometry: Geometry) -> Picture:
 
 
 @contextlib.contextmanager
-def _reporting_damage() -> Iterator[None]:
+def reporting_damage() -> Iterator[None]:
     try:
         yield
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise UnreadableImage(f"has more than the limit of {MOST_PIXELS:,} pixels") from None
-    except Image.UnidentifiedImageError:
-        raise UnreadableImage(
-            "not a JPEG, PNG, TIFF, BMP, WebP, GIF, AVIF or DICOM image"
-        ) from None
+    except MemoryError:
+        raise UnreadableImage("too large for the memory that is free") from None
     except (UnreadableImage, UserError):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds of error for damaged files.
         raise UnreadableImage(f"damaged ({error})") from None
 
 
-def _from_pillows_formats(content: bytes, geometry: Geometry) -> Picture:
-    def opened() -> Image.Image:
-        return Image.open(io.BytesIO(content), formats=FORMATS)
+def opened(content: bytes, page: int = 0) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(content), formats=formats())
+    except Image.UnidentifiedImageError:
+        raise UnreadableImage(_why_unknown(content)) from None
+    if page:
+        image.seek(page)
+    return image
 
-    image, note = opened(), None
+
+def _why_unknown(content: bytes) -> str:
+    if content[4:12] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+        return "a HEIC image, which Pillow does not read. Export it as JPEG or PNG"
+    if not content.startswith(tuple(TiffImagePlugin.PREFIXES)):
+        return "not a JPEG, PNG, TIFF, DICOM or NIfTI file, nor another image that Pillow reads"
+    tags, file = TiffImagePlugin.ImageFileDirectory_v2(content[:8]), io.BytesIO(content)
+    file.seek(tags.next)
+    tags.load(file)
+    if (bands := tags.get(_SAMPLES_PER_PIXEL, 1)) not in (1, 3):
+        return f"a TIFF with {bands} bands. Export one of them, or three"
+    return "a TIFF that is damaged, or of a kind that Pillow does not read"
+
+
+def _from_pillows_formats(content: bytes, geometry: Geometry) -> Picture:
+    if pages(content, most=2) > 1:
+        raise IsAVolume
+    return page(content, 0, geometry)
+
+
+def page(content: bytes, number: int, geometry: Geometry) -> Picture:
+    image, note = opened(content, number), None
     decoded = image.width * image.height
     if decoded > MOST_PIXELS:
         raise Image.DecompressionBombError
@@ -109,22 +157,25 @@ def _from_pillows_formats(content: bytes, geometry: Geometry) -> Picture:
     is_deep_colour = deep.is_deep_colour(image)
     image.load()
     if is_deep_colour:
-        image, note = deep.colour(image, opened, geometry.window)
+        image, note = deep.colour(image, lambda: opened(content, number), geometry.window)
         geometry = dataclasses.replace(geometry, window=None)
     found = _finished(_upright(image), geometry)
-    if content.startswith((b"II", b"MM")) and _is_stack(opened()):
-        note = Note.FIRST_SLICE
     return Picture(found.pixels, note or found.note, decoded)
 
 
-def _is_stack(tiff: Image.Image) -> bool:
-    """A second page of another size or kind is a thumbnail, a mask, or a level of a pyramid."""
+def pages(content: bytes, most: int) -> int:
+    """Of a TIFF stack. A page of another size or kind is a thumbnail, a mask or a pyramid's."""
+    if not content.startswith((b"II", b"MM")):
+        return 1
+    tiff, count = opened(content), 1
     first = tiff.size, tiff.mode
-    try:
-        tiff.seek(1)
-    except Exception:  # There is none, or it is damaged, which does the first no harm.
-        return False
-    return (tiff.size, tiff.mode) == first
+    with contextlib.suppress(Exception):  # The next is missing or damaged, which harms no other.
+        while count < most:
+            tiff.seek(count)
+            if (tiff.size, tiff.mode) != first:
+                break
+            count += 1
+    return count
 
 
 def _upright(image: Image.Image) -> Image.Image:
@@ -138,10 +189,13 @@ def _finished(image: Image.Image, geometry: Geometry) -> Picture:
     if deep.is_deep_grey(image):
         pixels, note = deep.grey(image, geometry.window)
         return Picture(resized(Image.fromarray(pixels), geometry), note)
+    is_translucent = (
+        image.mode in ("RGBA", "LA") and 0 < np.asarray(image.getchannel("A")).max() < _OPAQUE
+    )
     image = _as_shown(image)
     if geometry.window and applies_to_eight_bits(geometry.window):
         image = Image.fromarray(eight_bits(np.asarray(image), *geometry.window))
-    return Picture(resized(image, geometry))
+    return Picture(resized(image, geometry), Note.TRANSLUCENT if is_translucent else None)
 
 
 def _as_shown(image: Image.Image) -> Image.Image:

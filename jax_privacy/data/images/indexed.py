@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from PIL import Image
 
-from jax_privacy.data.images import decoding
+from jax_privacy.data.images import decoding, volumes
 from jax_privacy.data.images.picture import (
     Geometry,
     Picture,
@@ -22,6 +22,7 @@ from jax_privacy.data.images.picture import (
     eight_bits,
     resized,
 )
+from jax_privacy.data.images.volumes import Content, Series
 from jax_privacy.errors import UserError
 
 Result = TypeVar("Result")
@@ -102,22 +103,24 @@ class EncodedImages:
 
     count: int
     name: Callable[[int], str]
-    content: Callable[[int], bytes]
+    content: Callable[[int], Content]
     # Always colour: were it grey for grey files, one record could change the model's shape.
     channels: int = 3
 
     @classmethod
-    def from_files(cls, root: str, paths: Sequence[str]) -> "EncodedImages":
-        def name(index: int) -> str:
-            return os.path.join(root, paths[index])
+    def from_files(cls, root: str, examples: Sequence[Sequence[str]]) -> "EncodedImages":
+        """Each example is one file, or the files of a series, and is named by its first."""
 
-        return cls(len(paths), name, lambda index: decoding.read_file(name(index)))
+        def name(index: int) -> str:
+            return os.path.join(root, examples[index][0])
+
+        return cls(len(examples), name, lambda index: stored_in(root, examples[index]))
 
     def __len__(self) -> int:
         return self.count
 
     def picture(self, index: int, geometry: Geometry) -> Picture:
-        return decoding.decode(self.content(index), geometry)
+        return volumes.picture(lambda: self.content(index), geometry)
 
     def read(self, indices: np.ndarray, geometry: Geometry) -> np.ndarray:
         return read_each(self, indices, geometry)
@@ -139,12 +142,21 @@ class ListedImages:
 
     def name(self, index: int) -> str:
         item = self.items[index]
+        if isinstance(item, Series):
+            return item.paths[0]
         return os.fspath(item) if isinstance(item, str | os.PathLike) else f"{self.origin}[{index}]"
 
     def picture(self, index: int, geometry: Geometry) -> Picture:
         item = self.items[index]
+        if isinstance(item, Series):
+            return volumes.picture(lambda: item, geometry)
         if isinstance(item, str | os.PathLike):
-            return decoding.decode(decoding.read_file(os.fspath(item)), geometry)
+            return volumes.picture(lambda: decoding.read_file(os.fspath(item)), geometry)
+        if geometry.slices:
+            is_volume = np.ndim(item) == 4 or (np.ndim(item) == 3 and np.shape(item)[2] > 4)
+            planes = dataclasses.replace(self, items=np.asarray(item) if is_volume else [item])
+            one = dataclasses.replace(geometry, slices=0)
+            return volumes.stacked(lambda at: planes.picture(at, one), len(planes), geometry)
         if isinstance(item, Image.Image):
             with _LOADING:  # Pillow loads lazily, and the list may hold one image twice.
                 return decoding.from_pillow(item, geometry)
@@ -163,6 +175,11 @@ class ListedImages:
 
     def read(self, indices: np.ndarray, geometry: Geometry) -> np.ndarray:
         return read_each(self, indices, geometry)
+
+
+def stored_in(root: str, paths: Sequence[str]) -> Content:
+    whole = tuple(os.path.join(root, path) for path in paths)
+    return Series(whole) if len(whole) > 1 else decoding.read_file(whole[0])
 
 
 def taking(images: Images, indices: np.ndarray, called: str) -> Images:
@@ -187,7 +204,8 @@ def content(images: Images, index: int) -> bytes:
     """An image as it is stored, whatever the settings."""
     try:
         if isinstance(images, EncodedImages):
-            return images.content(index)
+            found = images.content(index)
+            return found if isinstance(found, bytes) else decoding.read_file(found.paths[0])
         if isinstance(images, ArrayImages):
             return bytes(
                 (images.pixels if images.stored is None else images.stored)[index].tobytes()

@@ -9,7 +9,6 @@ from jax_privacy.data.images import likeness
 from jax_privacy.data.images.indexed import ArrayImages, Images, digest, in_parallel
 from jax_privacy.data.images.picture import (
     FEW_LEVELS,
-    VOLUME_ADVICE,
     Geometry,
     Note,
     UnreadableImage,
@@ -19,6 +18,7 @@ from jax_privacy.errors import UserError, choices, flag, listing
 _MOST_THUMBNAILS = 200_000
 # Up to this share of deep images may just be dark.
 _SHARE_COLLAPSED = 0.1
+_NEARLY_BLANK = 3
 
 
 @dataclasses.dataclass
@@ -32,6 +32,7 @@ class Inspection:
     noted: dict[Note, list[str]] = dataclasses.field(
         default_factory=lambda: {note: [] for note in Note}
     )
+    nearly_blank: list[str] = dataclasses.field(default_factory=list)
     count: int = 0
     # The digests of images that have one value throughout, and so show nobody.
     blanks: set[bytes] = dataclasses.field(default_factory=set)
@@ -51,6 +52,8 @@ class Inspection:
             note = Note.OUTSIDE_WINDOW
         if note:
             self.noted[note].append(images.name(index))
+        elif pixels.ndim == 3 and _is_nearly_blank(pixels):
+            self.nearly_blank.append(images.name(index))
         return pixels
 
     def digests(self, images: Images, indices: np.ndarray) -> np.ndarray:
@@ -91,9 +94,9 @@ class Inspection:
         """With b"" for each blank image, since to share one says nothing of two people."""
         return np.where(np.isin(digests, np.array([*self.blanks], "S16")), b"", digests)
 
-    def doubts(self, may_stretch: bool) -> list[str]:
-        """Signs that the images are being misread."""
-        collapsed, stretched, flat, stacks = (sorted(self.noted[note]) for note in Note)
+    def doubts(self, may_stretch: bool, may_mix: bool = True) -> list[str]:
+        """Signs that the images are being misread. `may_mix` allows stills among volumes."""
+        collapsed, stretched, flat, faint, stills = (sorted(self.noted[note]) for note in Note)
         setting = (
             "Set data.window to the values that should be black and white. Take them from the "
             "scanner or a convention, not from these images."
@@ -122,11 +125,25 @@ class Inspection:
                 f"data.window leaves most images with {FEW_LEVELS} grey levels or fewer. Give one "
                 f"that is narrower, and in their own units. Such as:{listing(flat[:3])}"
             )
-        if stacks:
+        if 2 * len(faint) > self.count:
             found.append(
-                f"{len(stacks):,} TIFF files are volumes, of which only the first page would be "
-                f"read. {VOLUME_ADVICE}. Such as:{listing(stacks[:3])}"
+                "Most images have an alpha channel by which no pixel is opaque, so they would be "
+                "shown on white. If it is a band such as infrared, export the images without it. "
+                f"Such as:{listing(faint[:3])}"
             )
+        if 2 * len(self.nearly_blank) > self.count:
+            found.append(
+                f"Most images are blank, or within {_NEARLY_BLANK} grey levels of it. If they are "
+                "masks or faint scans, give their range as data.window. Such as:"
+                + listing(sorted(self.nearly_blank)[:3])
+            )
+        if stills and not may_mix:
+            problem = (
+                f"{len(stills):,} still images lie among the volumes, as scouts and screenshots "
+                f"do. Remove them. Such as:{listing(stills[:3])}"
+            )
+            both = flag("data.slices", self.geometry.slices)
+            found.append(choices(problem, ("To take each for a volume of one slice", both)))
         return found
 
     def report_problems(self) -> None:
@@ -146,3 +163,8 @@ class Inspection:
                 + listing(sizes, most=4)
             )
         return next(iter(self.shapes))
+
+
+def _is_nearly_blank(pixels: np.ndarray) -> bool:
+    # One row settles it for nearly every image, at a fraction of the cost.
+    return all(np.ptp(each) <= _NEARLY_BLANK for each in (pixels[len(pixels) // 2], pixels))

@@ -1,4 +1,4 @@
-"""The global settings of Pillow and pydicom, which are changed only while we are decoding."""
+"""The global settings of Pillow, pydicom and nibabel, changed only while we are decoding."""
 
 import contextlib
 import logging
@@ -6,9 +6,10 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 MOST_PIXELS = 250_000_000
+_MOST_PROFILE_BYTES = 32 << 20
 
 
 class _WhileInUse:
@@ -33,10 +34,11 @@ class _WhileInUse:
 
 @_WhileInUse
 def our_pixel_limit() -> Iterator[None]:
-    """Pillow's own would refuse a 200-megapixel photograph."""
-    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MOST_PIXELS
+    """Pillow's own would refuse a 200-megapixel photograph, or a slide scanner's profile."""
+    before = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
+    Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = MOST_PIXELS, _MOST_PROFILE_BYTES
     yield
-    Image.MAX_IMAGE_PIXELS = before
+    Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = before
 
 
 @_WhileInUse
@@ -48,3 +50,12 @@ def quiet_pydicom() -> Iterator[None]:
         warnings.filterwarnings("ignore", module="pydicom")
         yield
     logger.propagate = before
+
+
+@_WhileInUse
+def quiet_nibabel() -> Iterator[None]:
+    """It logs each small fault of a header that it mends."""
+    logger = logging.getLogger("nibabel.global")
+    before, logger.disabled = logger.disabled, True
+    yield
+    logger.disabled = before

@@ -17,14 +17,17 @@ Window = tuple[float, float]
 FEW_LEVELS = 32
 # Past this side, images are not enlarged by more than a factor of two.
 _LARGEST_ENLARGED_SIDE = 2048
-VOLUME_ADVICE = (
-    "Save each slice as an image of its own, and give the patient as data.group_column, so that "
-    "ε covers all of a patient's slices"
-)
 
 
 class UnreadableImage(ValueError):  # noqa: N818
     """The message is the reason, without the image's name."""
+
+
+class IsAVolume(UnreadableImage):
+    def __init__(self) -> None:
+        super().__init__(
+            "a volume, where still images are expected. To train on both, set data.slices"
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Geometry:
     channels: int
     fit: str = "crop"
     window: Window | None = None
+    # With volumes, how many slices stand for each. They lie one under another, as one tall image.
+    slices: int = 0
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return shape[2] == self.channels and self.size in (None, shape[:2])
@@ -49,8 +54,10 @@ class Note(enum.Enum):
     STRETCHED = enum.auto()
     # Hardly any of its values lie within data.window.
     OUTSIDE_WINDOW = enum.auto()
-    # It is the first page of a stack.
-    FIRST_SLICE = enum.auto()
+    # It has an alpha channel, by which none of its pixels is opaque.
+    TRANSLUCENT = enum.auto()
+    # It is a single image, which stands in for every slice of a volume.
+    STILL = enum.auto()
 
 
 class Picture(NamedTuple):

@@ -45,7 +45,7 @@ class ScaledOnce:
     def picture(self, index: int, geometry: Geometry) -> Picture:
         """`geometry` must be the same at every call."""
         assert geometry.size
-        shape = (*geometry.size, geometry.channels)
+        shape = (max(geometry.slices, 1) * geometry.size[0], geometry.size[1], geometry.channels)
         if (start := int(self._starts[index])) >= 0 and self._descriptor is not None:
             content = os.pread(self._descriptor, int(np.prod(shape)), start)
             return Picture(np.frombuffer(content, np.uint8).reshape(shape))

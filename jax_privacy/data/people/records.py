@@ -14,7 +14,7 @@ from jax_privacy.data.images.inspection import Inspection
 from jax_privacy.data.people import clues
 from jax_privacy.data.people.clues import Clue
 from jax_privacy.data.settings import NO_COLUMN, DataSettings
-from jax_privacy.data.sources.source import Part, Source
+from jax_privacy.data.sources.source import Part, Source, with_slices
 from jax_privacy.errors import UserError, choices, flag, listing
 
 SAME_PERSON, DIFFERENT_PEOPLE = "same_person", "different_people"
@@ -292,6 +292,7 @@ def _missing_ids(groups: np.ndarray, name: str) -> Iterator[str]:
 
 def _joined_by_images(groups: np.ndarray, source: Source, settings: DataSettings) -> np.ndarray:
     """Ids that share an image become the first of them."""
+    settings = with_slices(source, settings)
     digests = np.concatenate(
         [
             Inspection(settings.geometry(x.images.channels)).telling_digests(x.images)

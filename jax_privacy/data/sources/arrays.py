@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from jax_privacy import console
 from jax_privacy.data import names
 from jax_privacy.data.images.indexed import (
     ArrayImages,
@@ -17,7 +16,7 @@ from jax_privacy.data.images.indexed import (
     ListedImages,
     windowed,
 )
-from jax_privacy.data.images.picture import VOLUME_ADVICE, UnreadableImage, Window
+from jax_privacy.data.images.picture import UnreadableImage, Window
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.sources.source import (
     PART_NAMES,
@@ -25,6 +24,7 @@ from jax_privacy.data.sources.source import (
     Part,
     Reader,
     Source,
+    by_declared_numbers,
     named_classes,
     numbered_classes,
 )
@@ -74,7 +74,9 @@ READER = Reader(read, has_groups=_has_groups)
 def source_of(given: dict[str, Given], settings: DataSettings, origin: str) -> Source:
     if len({each.groups is None for each in given.values()}) > 1:
         raise UserError(f"{origin} has groups for only some of its parts. Give them for all.")
-    parts = {name: _part(each, settings.window) for name, each in given.items()}
+    parts = {
+        name: _part(each, settings.window, bool(settings.slices)) for name, each in given.items()
+    }
     lengths = {isinstance(x.images, FeatureVectors) and x.images.channels for x in parts.values()}
     if len(lengths) > 1:
         raise UserError(f"The parts of {origin} must all be images, or vectors of one length.")
@@ -91,8 +93,9 @@ def source_of(given: dict[str, Given], settings: DataSettings, origin: str) -> S
             raise UserError(
                 f"{origin} has {row[0]} labels for each image, but data.classes has {len(classes)}."
             )
-        warn_if_one_hot(np.concatenate([part.labels for part in parts.values()]))
     else:
+        if settings.rules.follows_conventions:
+            parts = by_declared_numbers(parts, settings.classes)
         classes = numbered_classes(parts, settings.classes, (), origin)
     return Source(
         parts,
@@ -103,15 +106,9 @@ def source_of(given: dict[str, Given], settings: DataSettings, origin: str) -> S
     )
 
 
-def warn_if_one_hot(labels: np.ndarray) -> None:
-    if ((labels == 1).sum(axis=1) == 1).all():
-        console.warn(
-            "Every image has exactly one label, but each will be learned as a yes or no of its "
-            "own. If the classes exclude each other, give one class for each image instead."
-        )
-
-
-def images_of(images: Any, origin: str, window: Window | None = None) -> Images:
+def images_of(
+    images: Any, origin: str, window: Window | None = None, are_volumes: bool = False
+) -> Images:
     """From one array of them all, or a list of arrays, Pillow images and paths."""
     if isinstance(images, str | bytes | os.PathLike | Mapping) or not hasattr(images, "__len__"):
         raise UserError(f"{origin} must be an array of images, or a list of images or paths.")
@@ -122,10 +119,16 @@ def images_of(images: Any, origin: str, window: Window | None = None) -> Images:
     values = np.asarray(images)
     if values.ndim == 1 and values.dtype.kind in "OU":
         return ListedImages(values.tolist(), origin)
+    if are_volumes:
+        return ListedImages(list(values), origin)
     if values.ndim == 3:
         values = values[..., None]
     if values.ndim != 4 or values.shape[3] not in (1, 3) or 0 in values.shape:
-        volumes = f" Volumes are not read. {VOLUME_ADVICE}." if values.ndim > 3 else ""
+        volumes = (
+            " If they are volumes, with their slices first, set data.slices."
+            if values.ndim > 3
+            else ""
+        )
         raise UserError(
             f"{origin} has the shape {values.shape}. It must be (images, height, width), "
             f"or that with 1 or 3 channels last.{volumes}"
@@ -176,8 +179,8 @@ def array_part(images: np.ndarray, labels: np.ndarray, origin: str) -> Part:
     return part
 
 
-def _part(given: Given, window: Window | None) -> Part:
-    images = images_of(given.images, given.origin, window)
+def _part(given: Given, window: Window | None, are_volumes: bool = False) -> Part:
+    images = images_of(given.images, given.origin, window, are_volumes)
     if not len(images):
         raise UserError(f"{given.origin} is empty.")
     labels = _column(given.labels, "labels", given.origin, len(images))
@@ -261,5 +264,5 @@ def _with_numbered_labels(
     return (
         numbered,
         classes,
-        names.doubts_about_labels(classes) + names.doubts_about_spelling(every_label),
+        names.doubts_about_spelling(every_label),
     )

@@ -9,6 +9,8 @@ import numpy as np
 
 from jax_privacy.data.images import indexed
 from jax_privacy.data.images.indexed import Images
+from jax_privacy.data.images.picture import IsAVolume, UnreadableImage
+from jax_privacy.data.images.volumes import USUAL_SLICES
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError
 
@@ -77,6 +79,9 @@ class Source:
     is_held_out: bool = False
     has_class_folders: bool = False
     has_columns: bool = False
+    # What was found out in reading it, in words for the plan; and its data.name, if that was.
+    reading: str = ""
+    name: str = ""
 
     def with_groups(self, groups: np.ndarray) -> "Source":
         """`groups` has an id for each image, through the parts in order."""
@@ -129,6 +134,19 @@ def distinct_names(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(f"{number} {x}" if is_shared else x for number, x in enumerate(names))
 
 
+def by_declared_numbers(parts: dict[str, Part], declared: Sequence[str]) -> dict[str, Part]:
+    """Where the classes are the labels' own numbers, such as 1 to 4, a label is its name."""
+    places = {name: place for place, name in enumerate(declared)}
+    used = np.unique(np.concatenate([part.labels for part in parts.values()]))
+    if not (all(map(str.isdecimal, declared)) and all(str(each) in places for each in used)):
+        return parts
+    numbers = np.array([places[str(each)] for each in used])
+    return {
+        name: dataclasses.replace(part, labels=numbers[np.searchsorted(used, part.labels)])
+        for name, part in parts.items()
+    }
+
+
 def numbered_classes(
     parts: dict[str, Part], declared: Sequence[str], known: Sequence[str], origin: str
 ) -> tuple[str, ...]:
@@ -143,3 +161,17 @@ def numbered_classes(
             f"{most - 1}. Mend the labels, or list every class in data.classes."
         )
     return classes or tuple(map(str, range(high + 1)))
+
+
+def with_slices(source: Source, settings: DataSettings) -> DataSettings:
+    """The first image tells if they are volumes. A mixture is refused, so any other would too."""
+    if settings.slices is not None:
+        return settings
+    images = next(iter(source.parts.values())).images
+    try:
+        images.picture(0, settings.geometry(images.channels))
+    except IsAVolume:
+        return dataclasses.replace(settings, slices=USUAL_SLICES)
+    except UnreadableImage:  # It is reported with any others.
+        pass
+    return settings

@@ -129,7 +129,7 @@ class Audit:
         recipe = dataclasses.replace(planted.recipe(stage.recipe), record=gate.record_shapes)
         updater, layout = compiling.updater_for(network, recipe)
         if not plan.hides_size:  # Its count is not paid for until the end.
-            console.say(planning.describe(plan, stage.config, network.data.overview.unit))
+            console.say(planning.describe(plan, stage.config, network.data.overview))
             console.say(layout)
         weights = {SPARE_WEIGHTS: np.zeros(len(included), np.float32)} | stage.initial_weights(gate)
         start = recipe.initial_state({x: weights[x] for x in recipe.objective.model.shapes})

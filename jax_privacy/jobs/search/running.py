@@ -47,9 +47,9 @@ def dry_run(request: Request) -> str:
     request.check()
     design, _ = request.design(may_count=False)
     _spending(request, design, Path(), None).require_room()
-    unit = request.data().overview.unit
+    data = request.data().overview
     blocks = [
-        f"{row.label}\n{planning.describe(plan, row.config, unit)}"
+        f"{row.label}\n{planning.describe(plan, row.config, data)}"
         for row, plan in zip(request.experiment.rows, design.plans, strict=True)
     ]
     return "\n\n".join([*blocks, winner.describe(request, design)])

@@ -22,7 +22,7 @@ def dry_run(experiment: Experiment) -> str:
     for row in experiment.rows:
         plan = found.plans[row.runs[0].name]
         views += len(row.runs) * planning.views(plan, row.config)
-        described = planning.describe(plan, row.config, found.units[row.runs[0].name])
+        described = planning.describe(plan, row.config, found.overviews[row.runs[0].name])
         blocks.append(f"{row.label}, {len(row.runs)} run(s)\n{described}")
     runs = budget.planned_runs(found, {}).values()
     budget.require_room(found)

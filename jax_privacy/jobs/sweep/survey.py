@@ -45,7 +45,7 @@ class Survey:
     fingerprints: dict[str, str] = dataclasses.field(default_factory=dict)
     # What each run's statement and the totals must know of its data.
     facts: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    units: dict[str, Unit] = dataclasses.field(default_factory=dict)
+    overviews: dict[str, dataset.Overview] = dataclasses.field(default_factory=dict)
     # For the runs of a row that had begun, or been planned, with settings that it must keep.
     kept: dict[str, Kept] = dataclasses.field(default_factory=dict)
     # What each was scored on, in words.
@@ -101,7 +101,9 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
     survey.plans |= {name: Plan.from_json(record["plan"]) for name, record in begun.items()}
     survey.experiment = dataclasses.replace(experiment, rows=tuple(rows))
     refuse_equal_rows(previews)
-    _refuse_other_people(begun, [(row, survey.units[_names(row)[0]]) for row, _ in previews])
+    _refuse_other_people(
+        begun, [(row, survey.overviews[_names(row)[0]].unit) for row, _ in previews]
+    )
     return survey
 
 
@@ -115,7 +117,7 @@ def _plan(
         plan = _stand_in(data.config, data.lineage)
     facts = _facts(survey, data.lineage, data.overview, data.merges_copies)
     for name in _names(row):
-        survey.plans[name], survey.units[name] = plan, data.overview.unit
+        survey.plans[name], survey.overviews[name] = plan, data.overview
         survey.facts[name], survey.fingerprints[name] = facts, data.fingerprint
         survey.splits[name] = data.gate.for_the_owner().evaluation_name
         if data.asked.kept:
@@ -153,13 +155,12 @@ def _plan_unread(survey: Survey, row: Row, is_dry_run: bool) -> None:
     overview = dataset.as_stated(DataSettings.of(row.config))
     config = settling.with_values(row.config, settling.chosen(row.config, overview))
     if planning.hides_size(config) and not is_dry_run:
-        plan, unit = _stand_in(config, Lineage(config, overview.unit.name)), overview.unit
+        plan = _stand_in(config, Lineage(config, overview.unit.name))
     else:
-        plan, config, unit, _ = planning.outline(row.config)
-    overview = dataclasses.replace(overview, unit=unit)
-    facts = _facts(survey, Lineage(config, unit.name), overview, merges_copies=False)
+        plan, config, overview = planning.outline(row.config)
+    facts = _facts(survey, Lineage(config, overview.unit.name), overview, merges_copies=False)
     for name in _names(row):
-        survey.plans[name], survey.units[name], survey.facts[name] = plan, unit, facts
+        survey.plans[name], survey.overviews[name], survey.facts[name] = plan, overview, facts
 
 
 def _facts(

@@ -18,6 +18,7 @@ from tests.data.sources.test_benchmarks import FORMS, write
 from tests.helpers import save_npz
 
 Y, X = np.mgrid[0:16, 0:24]
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "AVIF")
 COLOUR = np.stack([X * 10, Y * 16, 240 - X * 5 - Y * 4], axis=-1).astype(np.uint8)
 GREY = np.round((X + Y * 24) * 255 / 383).astype(np.uint8)
 AS_IS = Geometry(None, 3)
@@ -41,7 +42,7 @@ def assert_shows(content, picture, tolerance=0):
     assert np.abs(found - picture.reshape(*picture.shape[:2], -1)).mean() <= tolerance
 
 
-@pytest.mark.parametrize("kind", decoding.FORMATS)
+@pytest.mark.parametrize("kind", FORMATS)
 def test_formats(kind):
     tolerance = 5 if kind == "GIF" else 3  # It has only 256 colours.
     assert_shows(encoded(COLOUR, kind, quality=98, compression="jpeg"), COLOUR, tolerance)
@@ -168,7 +169,7 @@ def mutations(content, count):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("kind", decoding.FORMATS)
+@pytest.mark.parametrize("kind", FORMATS)
 def test_fuzzed_images_give_a_picture_or_our_error(kind, monkeypatch):
     monkeypatch.setattr(decoding, "MOST_PIXELS", 10**6)
     for content in mutations(encoded(COLOUR, kind), 200):

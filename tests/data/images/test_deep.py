@@ -129,17 +129,17 @@ def test_a_run_that_began_before_its_data_was_doubted_can_finish(here, monkeypat
     assert "A new run would be refused" in capsys.readouterr().err
 
 
-def test_volumes_are_refused_with_how_to_give_slices(here):
+def test_a_volume_among_still_images_is_refused(here):
     pages = [Image.fromarray(np.full((8, 8), level, np.uint8)) for level in (0, 99)]
     pages[0].save(
         here / "img/a/thumbnail.tif", save_all=True, append_images=[pages[1].resize((4, 4))]
     )
     assert jax_privacy.plan(own.config())
     pages[1].save(here / "img/a/stack.tif", save_all=True, append_images=pages)
-    with pytest.raises(UserError, match=r"(?s)Save each slice.*stack\.tif"):
+    with pytest.raises(UserError, match=r"stack\.tif: a volume, where still images"):
         doubts.refuse(dataset.load(DataSettings.of(own.config())).doubts)
-    (here / "img/a/brain.nii.gz").write_bytes(b"\x1f\x8b")
-    with pytest.raises(UserError, match=r"brain\.nii\.gz: a volume\. Save each slice"):
+    (here / "img/a/brain.nrrd").write_bytes(b"NRRD0004")
+    with pytest.raises(UserError, match=r"brain\.nrrd: a volume .* Convert it to NIfTI"):
         dataset.load(DataSettings.of(own.config()))
 
 

@@ -155,7 +155,7 @@ def test_colour():
 
 
 def test_what_cannot_be_read_says_why(monkeypatch):
-    with pytest.raises(UnreadableImage, match="Save each slice"):
+    with pytest.raises(UnreadableImage, match=r"set data\.slices"):
         grey(dicom(np.stack([GREY, GREY])))
     with pytest.raises(UnreadableImage, match="limit of 250,000,000 pixels"):
         grey(dicom(GREY, Rows=60_000, Columns=60_000))

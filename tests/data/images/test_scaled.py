@@ -28,9 +28,9 @@ def test_training_and_predicting_decode_each_once_and_learn_the_same(
     config.data.classes = "a", "b"
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**12))
     jax_privacy.train(config, "kept")
-    assert len(decodes) == 12
+    assert len(decodes) == 12 + 1, "the first also tells whether they are volumes"
     assert command("predict", "--config=own.py", "--model=kept", "large").status == 0
-    assert len(decodes) == 24
+    assert len(decodes) == 25
 
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
     jax_privacy.train(config, "full_disk")

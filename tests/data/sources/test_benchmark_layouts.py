@@ -128,10 +128,10 @@ def test_one_change_makes_it_someones_own(layout, what, split, tmp_path):
     assert (found.public, found.classes_are_declared, len(found.train)) == (False, False, 30)
 
 
-def test_no_column_is_guessed_for_someones_own_images(tmp_path):
+def test_someones_own_table_is_read_as_private(tmp_path):
     one_table(tmp_path, {"train": (255 - PIXELS[:30], PARTS["train"][1])})
-    with pytest.raises(UserError, match=r"--config.data.path_column=filename"):
-        dataset.load(DataSettings("cifar10", str(tmp_path)))
+    found = dataset.load(DataSettings("cifar10", str(tmp_path)))
+    assert (found.public, found.classes_are_declared) == (False, False)
 
 
 def test_a_file_may_be_named_and_a_damaged_image_is(tmp_path):

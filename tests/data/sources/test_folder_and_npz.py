@@ -144,7 +144,7 @@ def test_npz_key_names(keys, tmp_path):
         ({"train_labels": np.zeros(63, int)}, "64 images"),
         ({"train_labels": np.zeros((64, 14), int)}, "different kinds of label"),
         ({"train_labels": np.full((64, 14), 2)}, "one class number"),
-        ({"train_images": np.zeros((64, 8, 8, 8), np.uint8)}, "Save each slice"),
+        ({"train_images": np.zeros((64, 8, 8, 8), np.uint8)}, "set data.slices"),
         ({"train_groups": np.arange(64)}, "groups for only some"),
         ({"x_train": np.zeros(1)}, "both train_images and x_train"),
         ({"train_labels": np.full(64, 0.5)}, "whole numbers"),

@@ -100,18 +100,18 @@ def test_reads_like_the_clean_file(form, load):
     [
         ("", "lacks the column"),
         (CLEAN.split()[0], "no rows"),
-        (CLEAN.replace("label", "class"), "'label'. Its header has: path, class"),
+        (CLEAN.replace("label", "subject"), "'label'. Its header has: path, subject"),
         (CLEAN.replace("patient_id", "id"), "'patient_id'"),
         (CLEAN.replace("split", "Label"), "two columns"),
         (CLEAN.replace("img/a", "img/\0a"), "NUL bytes"),
         (b"PK\x03\x04rest", "Save the sheet as CSV"),
         (CLEAN.replace(",7\n", ",\n"), "line 3: img/b.JPG has a blank patient_id"),
         (CLEAN.replace(",12", ",7"), "groups are in both"),
-        (CLEAN.replace("img/b.JPG", "img/../img/a.png"), "listed twice, first on line 2"),
+        (CLEAN.replace("img/b.JPG", "img/../img/a.png"), "twice, and differently, first on line 2"),
         (CLEAN.replace(",test", ",dev"), "has the split 'dev'"),
         (CLEAN.replace("malin,train,7", "mal,in,train,7"), "more cells"),
         (CLEAN.replace("img/b", '"img/b'), "line 3"),
-        (CLEAN.replace("img/", ""), "relative to its folder"),
+        (CLEAN.replace("img/", "gone/"), "None of the files"),
     ],
 )
 def test_what_is_wrong_is_named(content, words, load):
@@ -152,12 +152,6 @@ def test_labels_that_look_like_slips_are_refused(common, other, count, words, lo
     rows = "".join(f"{number}.png,{label}\n" for number, label in enumerate(labels))
     doubts = load("path,label\n" + rows, group_column="").doubts
     assert [words in each for each in doubts] == [True] * bool(words)
-
-
-def test_a_spreadsheet_given_as_a_folder_names_the_setting(load, tmp_path):
-    load(CLEAN)
-    with pytest.raises(UserError, match=r"Set data\.name=csv"):
-        dataset.load(DataSettings("folder", str(tmp_path / "labels.csv")))
 
 
 def test_missing_damaged_and_unlabelled_files_are_listed_together(load, tmp_path):

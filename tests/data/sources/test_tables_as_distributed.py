@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import itertools
-import shlex
 
 import numpy as np
 import openpyxl
@@ -122,17 +121,13 @@ def test_each_refusal_names_the_flag_that_leads_on(here, command):
     write_csv(here / "a.csv", [["lesion_id", "Image Index", "dx", "subset"], *rows])
     flags = own.flags({"data.name": "csv", "data.path": "a.csv"})
 
-    error = command("check", *flags).err
-    assert "Its header has: lesion_id, Image Index, dx, subset" in error
-    flags += shlex.split(error.partition("such as:")[2])
-    assert "--config.data.image_folder=scans." in command("check", *flags).err
-    outcome = command("check", *flags, "--config.data.image_folder=scans")
+    outcome = command("check", *flags)
     answers = [suggestions(each)[0] for each in outcome.err.split("\n\n")[1:]]
     assert answers[:2] == [
         ["--config.data.split_column=subset"],
         ["--config.data.group_column=lesion_id"],
     ]
-    words = ["--config.data.image_folder=scans", *itertools.chain(*answers)]
+    words = itertools.chain(*answers)
     assert command("check", *flags, *words).status == 0
 
     helpers.save_image(here / "scans/part_0/IMG_1.png", 99, (8, 8))
@@ -156,7 +151,8 @@ def test_several_labels_in_a_cell_are_refused_without_the_separator(load, labels
 
 
 @pytest.mark.parametrize(
-    "labels", [["pickup truck", "truck", "pickup"], ["T-shirt/top", "top"], ["a, b", "c"]]
+    "labels",
+    [["pickup truck", "truck", "pickup", *"abcdefg"], ["T-shirt/top", "top"], ["a, b", "c"]],
 )
 def test_a_name_may_hold_a_separator(load, labels):
     assert load({"label": labels}).classes == tuple(sorted(labels))
@@ -334,7 +330,7 @@ def test_fuzzed_tables_give_data_or_our_error(load, tmp_path, name):
 
 def test_lists_that_pandas_wrote(load):
     cells = {"label": ["['Edema', 'Mass']", "['Edema']", "[]"]}
-    with pytest.raises(UserError, match="label_separator=','"):
+    with pytest.raises(UserError, match="label_separator=,"):
         load(cells)
     assert load(cells, label_separator=",").train.labels.tolist() == [[1, 1], [1, 0], [0, 0]]
 

@@ -96,6 +96,7 @@ def _same_subfolders(paths: list[str], depth: int) -> str:
 
 
 def _never_trained(classes: dict[str, set[str]]) -> str:
+    """Such as the one folder that holds a competition's unlabelled images."""
     trained = classes.get("train")
     for part, own in classes.items():
         if trained and (unseen := sorted(own - trained)):

@@ -1,16 +1,17 @@
 """Images in one folder per class, with or without train/, val/ and test/ above them."""
 
 import os
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from jax_privacy import console
+from jax_privacy.data import names as spelling
 from jax_privacy.data.images.decoding import EXTENSIONS
 from jax_privacy.data.images.indexed import EncodedImages
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources import files
 from jax_privacy.data.sources.folder import layouts
 from jax_privacy.data.sources.source import (
     PART_NAMES,
@@ -20,22 +21,15 @@ from jax_privacy.data.sources.source import (
     named_classes,
     stable_fraction,
 )
-from jax_privacy.data.sources.table.collection import EXTENSIONS as TABLES
-from jax_privacy.errors import UserError, listing
+from jax_privacy.errors import UserError, choices, flag, listing
 
-_LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "icon\r", "@eadir",
-           "$recycle.bin", "system volume information", "lost+found", "dicomdir"}  # fmt: skip
-_NOTES = (*TABLES, ".txt", ".md", ".json", ".xml", ".yaml", ".yml", ".pdf")
 _LAYOUT = "a folder that holds train/<class>/* and test/<class>/*, or just <class>/*"
 
 
 def read(settings: DataSettings) -> Source:
     root = settings.existing_path(_LAYOUT)
     if not root.is_dir():
-        kinds = {".npz": "npz", **dict.fromkeys(TABLES, "csv")}
-        kind = kinds.get(root.suffix.casefold())
-        fix = f"Set data.name={kind} to read it" if kind else f"Set it to {_LAYOUT}"
-        raise UserError(f"data.path is {settings.path!r}, a file. {fix}.")
+        raise UserError(f"data.path is {settings.path!r}, a file. Set it to {_LAYOUT}.")
     problems: list[str] = []
     found, label_depth = _list_parts(str(root), settings.classes, problems)
     if not found:
@@ -46,7 +40,7 @@ def read(settings: DataSettings) -> Source:
     doubts = layouts.doubts(found, label_depth, bool(settings.classes))
 
     def label(path: str) -> str:
-        return unicodedata.normalize("NFC", path.split("/")[label_depth])
+        return spelling.from_disk(path.split("/")[label_depth])
 
     names = {label(path) for paths in found.values() for path in paths}
     classes = named_classes(names, settings.classes)
@@ -56,9 +50,21 @@ def read(settings: DataSettings) -> Source:
     for part, paths in found.items():
         # In a fixed, shuffled order, so that a slice such as train[:10000] is a fair sample.
         paths.sort(key=lambda path: stable_fraction(path, "order"))
+        examples = (
+            [(x,) for x in paths] if settings.slices == 0 else files.as_examples(str(root), paths)
+        )
+        if mixed := [each for each in examples if len({*map(label, each)}) > 1]:
+            problem = (
+                f"The slices of one DICOM series are in several classes:{listing(mixed[0], 4)}"
+            )
+            raise UserError(choices(problem, ("To take each slice alone", flag("data.slices", 0))))
+        paths = [each[0] for each in examples]
         labels = np.array([numbers.get(label(path), 0) for path in paths], np.int32)
         parts[part] = Part(
-            EncodedImages.from_files(str(root), paths), labels, paths=paths, is_keyed_by_path=True
+            EncodedImages.from_files(str(root), examples),
+            labels,
+            paths=paths,
+            is_keyed_by_path=True,
         )
     return Source(
         parts,
@@ -70,59 +76,18 @@ def read(settings: DataSettings) -> Source:
     )
 
 
-def image_files(paths: Sequence[str], problems: list[str]) -> list[str]:
-    """The files named, and those in the folders named, less litter and notes."""
-    found = []
-    for path in paths:
-        if not os.path.isdir(path):
-            found.append(path)
-            continue
-        inside = [
-            each for each in _files_under(path, problems) if not each.casefold().endswith(_NOTES)
-        ]
-        found += [os.path.join(path, each) for each in inside]
-        if not inside:
-            problems.append(f"{path}: holds no images")
-    return found
-
-
-def _files_under(root: str, problems: list[str]) -> Iterator[str]:
-    """Paths relative to `root`, less the litter of operating systems. Links are followed once."""
-    visited: set[tuple[int, int]] = set()
-
-    def walk(prefix: str) -> Iterator[str]:
-        where = os.path.join(root, prefix)
-        try:
-            status = os.stat(where)
-            with os.scandir(where) as entries:
-                listed = sorted((entry.name, entry.is_dir()) for entry in entries)
-        except OSError as error:
-            problems.append(f"{where}: cannot be listed ({error.strerror})")
-            return
-        if (status.st_dev, status.st_ino) in visited:
-            problems.append(f"{where}: reached twice, through a link")
-            return
-        visited.add((status.st_dev, status.st_ino))
-        for name, is_folder in listed:
-            if name.startswith(".") or name.casefold() in _LITTER or ":Zone.Identifier" in name:
-                continue
-            yield from walk(f"{prefix}{name}/") if is_folder else [prefix + name]
-
-    return walk("")
-
-
 def _list_parts(
     root: str, declared: Sequence[str], problems: list[str]
 ) -> tuple[dict[str, list[str]], int]:
     """The paths of each part, and how deep in them the class folder lies."""
-    paths = list(_files_under(root, problems))
+    paths = list(files.files_under(root, problems))
     label_depth = int(_has_split_folders(paths, declared))
     found: dict[str, list[str]] = defaultdict(list)
     left_out = []
     for path in paths:
         part = PART_NAMES.get(path.split("/")[0].casefold()) if label_depth else "train"
         in_class = part is not None and path.count("/") > label_depth
-        if part and in_class and not path.casefold().endswith(_NOTES):
+        if part and in_class and not path.casefold().endswith(files.NOTES):
             found[part].append(path)
         elif path.casefold().endswith(EXTENSIONS):
             reason = "in no class folder" if part or "/" not in path else "in no known split"
@@ -139,7 +104,7 @@ def _list_parts(
 
 def _has_split_folders(paths: list[str], declared: Sequence[str]) -> bool:
     """A class may be called "train" too. It then holds images where a split would hold folders."""
-    inside = [path for path in paths if "/" in path and not path.casefold().endswith(_NOTES)]
+    inside = [path for path in paths if "/" in path and not path.casefold().endswith(files.NOTES)]
     tops = {path.split("/")[0] for path in inside}
     if len(tops) > 1 and tops <= {*declared}:
         return False

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 from jax_privacy import console
+from jax_privacy.data.sources.files import TABLES
 from jax_privacy.data.sources.source import PART_NAMES
 from jax_privacy.errors import UserError, listing
 
-EXTENSIONS = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet")
 # Deep enough for a copy in the Hugging Face cache: snapshots/REVISION/CONFIG/SPLIT/*.parquet.
 _DEEPEST = 4
 _SHARD = re.compile(r"-\d+-of-(\d+)")
@@ -24,14 +24,14 @@ def tables_in(folder: Path) -> list[Path]:
         found += [
             Path(place, name)
             for name in names
-            if name.casefold().endswith(EXTENSIONS) and not name.startswith((".", "~$"))
+            if name.casefold().endswith(TABLES) and not name.startswith((".", "~$"))
         ]
     return sorted([x for x in found if x.suffix.casefold() == ".parquet"] or found)
 
 
 def by_split(folder: Path) -> dict[Path, str]:
     """Each table that is to be read, with the split that its name or its folder gives, or ''."""
-    splits = {table: _split_of(table.relative_to(folder)) for table in tables_in(folder)}
+    splits = {table: split_of(table.relative_to(folder)) for table in tables_in(folder)}
     if not splits:
         raise UserError(f"{folder} holds no table. Set data.path to one, in CSV, Excel or Parquet.")
     taken = {table: split for table, split in splits.items() if split} or splits
@@ -55,7 +55,7 @@ def by_split(folder: Path) -> dict[Path, str]:
     return taken
 
 
-def _split_of(table: Path) -> str:
+def split_of(table: Path) -> str:
     # A capital begins a word too, as in trainLabels.
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.stem).casefold())
     for names in (words, [table.parent.name.casefold()]):

@@ -18,9 +18,9 @@ _SEPARATORS = ",;\t|"
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
-def sheets(path: Path, encoding: str) -> list[Sheet]:
+def sheets(path: Path, content: bytes, encoding: str) -> list[Sheet]:
     """One for each separator. The header will show which is the file's."""
-    text, found_encoding = _decode_as_named(path, encoding) if encoding else _decode(path)
+    text, found_encoding = _decode(path, content, encoding)
     text = text.lstrip("\ufeff").rstrip("\x1a")
     require_few_enough(max(text.count("\n"), text.count("\r")), path)
     first = [
@@ -43,35 +43,24 @@ def sheets(path: Path, encoding: str) -> list[Sheet]:
     ]
 
 
-def _decode_as_named(path: Path, encoding: str) -> tuple[str, str]:
-    try:
-        return path.read_bytes().decode(encoding), encoding
-    except UnicodeError:
-        raise UserError(f"data.encoding is {encoding!r}, but {path} is not in that.") from None
-
-
-def _decode(path: Path) -> tuple[str, str]:
+def _decode(path: Path, content: bytes, encoding: str) -> tuple[str, str]:
     import charset_normalizer
 
-    def unlikeliness(reading: charset_normalizer.CharsetMatch) -> tuple[bool, ...]:
-        # The library ranks by how much text looks like prose, which a table's seldom does.
-        text, names = str(reading), reading.could_be_from_charset
-        has_lines = "\0" not in text and ("\n" in text or "\r" in text)
-        return not has_lines, "utf_8" not in names, "cp1252" not in names
-
-    readings = charset_normalizer.from_bytes(
-        path.read_bytes(),
-        cp_isolation=_ENCODINGS,
-        threshold=math.inf,
-        preemptive_behaviour=False,
-    )
-    found = min(readings, key=unlikeliness, default=None)
-    if found is None or all(unlikeliness(found)) or "\0" in (text := str(found)):
+    if encoding:
+        try:
+            return content.decode(encoding), encoding
+        except UnicodeError:
+            raise UserError(f"data.encoding is {encoding!r}, but {path} is not in that.") from None
+    # Its usual threshold is for prose, and a table of ids and signs looks like none.
+    found = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    ).best()
+    if found is None or "\0" in str(found):
         raise UserError(
             f"{path} has NUL bytes, or is not in Unicode or Windows-1252. Save it "
             "as CSV in UTF-8, or name its encoding in data.encoding."
         )
-    return text, found.encoding
+    return str(found), found.encoding
 
 
 def _parse(text: str, separator: str, path: Path, skip: int) -> Iterator[Line]:

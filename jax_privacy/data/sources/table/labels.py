@@ -72,15 +72,17 @@ def read(tables: list[Table], settings: DataSettings) -> Labels:
             f"The cells of {column} look like rows of 0 and 1, but would be read as the names of "
             f"labels. Give each label a column of its own. {names.IF_MEANT}"
         )
-    return Labels(classes, of, (*doubts, *names.doubts_about_labels(classes)))
+    return Labels(classes, of, tuple(doubts))
+
+
+def answer(cell: str) -> int | None:
+    """1 for yes, 0 for no or a blank, and UNCERTAIN; or None if it is none of them."""
+    return _ANSWERS.get(re.sub(r"(?<=\d)([.,]0+)?([eE]\+?0+)?$", "", cell).casefold())
 
 
 def _in_columns(rows: list[dict[str, str]], columns: tuple[str, ...]) -> Labels:
     def of(cells: dict[str, str]) -> np.ndarray:
-        answers = [
-            _ANSWERS.get(re.sub(r"(?<=\d)([.,]0+)?([eE]\+?0+)?$", "", cells[x]).casefold())
-            for x in columns
-        ]
+        answers = [answer(cells[x]) for x in columns]
         if None in answers:
             column = columns[answers.index(None)]
             raise BadLabel(f"has {cells[column]!r} for {column}, not 1, 0, -1 or a blank")

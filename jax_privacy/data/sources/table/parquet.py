@@ -1,5 +1,6 @@
 """Parquet files, with Hugging Face's conventions for images and for the names of classes."""
 
+import collections
 import contextlib
 import functools
 import json
@@ -16,6 +17,7 @@ from jax_privacy.errors import UserError
 
 MARK = b"PAR1"
 _IMAGES_AT_ONCE = 32
+_LONGEST_CELL = 8192
 
 
 def sheets(path: Path, separator: str, folder: Path | None = None) -> list[Sheet]:
@@ -25,12 +27,13 @@ def sheets(path: Path, separator: str, folder: Path | None = None) -> list[Sheet
     with _reading(path), _opened(path) as file:
         require_few_enough(file.metadata.num_rows, path)
         images = [x.name for x in file.schema_arrow if _holds_images(file, x)]
-        _require_modest(path, file.metadata, images)
+        bulky = _bulky(file) - {*images}
+        _require_modest(path, file.metadata, images, bulky)
         texts = [x.name for x in file.schema_arrow if not pyarrow.types.is_struct(x.type)]
         # Where the images are files, a class keeps the name that its cells give it.
         classes = _class_names(file.schema_arrow) if images else {}
     # Columns are asked for by name, so those that share one come back side by side.
-    names = sorted((name for name in texts if name not in images), key=texts.index)
+    names = sorted((name for name in texts if name not in {*images, *bulky}), key=texts.index)
 
     def text(name: str, value: Any) -> str:
         if isinstance(value, list):
@@ -95,10 +98,34 @@ def _cells(path: Path, column: str) -> Iterator[Cell]:
                 yield (cell["bytes"] or cell.get("path")) if isinstance(cell, dict) else cell
 
 
-def _require_modest(path: Path, metadata: Any, images: list[str]) -> None:
+def _bulky(file: Any) -> set[str]:
+    """The columns whose cells are too long to be paths, labels or ids. They are never read."""
+    import pyarrow
+
+    metadata, sizes = file.metadata, collections.Counter[str]()
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            sizes[chunk.path_in_schema] += chunk.total_uncompressed_size
+    found = set()
+    for field in file.schema_arrow:
+        size = sum(x for name, x in sizes.items() if f"{name}.".startswith(f"{field.name}."))
+        if size > _LONGEST_CELL * metadata.num_rows + (1 << 16):
+            found.add(field.name)
+        elif size > _LONGEST_CELL and not pyarrow.types.is_struct(field.type):
+            # A dictionary stores a long value once, however many rows have it.
+            first = next(file.iter_batches(8, columns=[field.name], use_threads=False), None)
+            if first is not None and first.nbytes > _LONGEST_CELL * len(
+                first
+            ) + size * pyarrow.types.is_dictionary(field.type):
+                found.add(field.name)
+    return found
+
+
+def _require_modest(path: Path, metadata: Any, images: list[str], unread: set[str]) -> None:
     """The images are never held all at once, so only the other columns must fit in memory."""
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+    chunks = [x for x in chunks if x.path_in_schema.partition(".")[0] not in unread]
     held = [x for x in chunks if x.path_in_schema.removesuffix(".bytes") not in images]
     require_small(path, sum(x.total_compressed_size for x in held))
     archives.require_modest(

@@ -1,9 +1,10 @@
 """A table in any format, as rows of text under a header that has yet to be found."""
 
+import contextlib
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from jax_privacy.data.sources.table.embedded import Embedded
@@ -14,7 +15,7 @@ MOST_ROWS = 10_000_000
 HEADER_WITHIN = 50
 _SAMPLED_ROWS = 1000
 # What the column for each setting is often called.
-_LIKELY = {
+LIKELY = {
     "data.path_column": r"(?<!original)(image|img|file|path|scan)",
     "data.label_column": r"label|class|^dx$|finding|diagnos|target|categor|grade|level",
     "data.group_column": r"patient|subject|person|lesion|case",
@@ -46,11 +47,11 @@ class Sheet:
 
 
 class MendableError(UserError):
-    """Its message suggests the settings in `fix`."""
+    """Its message suggests the settings in `fix`. If it `is_a_choice`, others would work too."""
 
-    def __init__(self, message: str, fix: Mapping[str, str]) -> None:
+    def __init__(self, message: str, fix: Mapping[str, str], is_a_choice: bool = False) -> None:
         super().__init__(message)
-        self.fix = fix
+        self.fix, self.is_a_choice = fix, is_a_choice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -140,23 +141,38 @@ def _find_header(
             "them, with a split column if they are splits."
         )
     if not found:
-        raise _lacks_columns([cells for each in sheets for _, cells in each.head], required, path)
+        raise _lacks_columns(list(sample(sheets, required)[1]), required, path)
     return min(found, key=lambda each: each[1][0])
 
 
-def _lacks_columns(rows: list[list[str]], required: Mapping[str, str], path: Path) -> UserError:
-    def score(cells: list[str]) -> tuple[int, bool]:
-        # A title above the header has few cells. A header may leave an index column unnamed.
-        named = {*map(column_key, cells)} & {*map(column_key, required)}
-        return len(named), sum(map(bool, cells)) >= max(widest - 1, min(widest, 2))
+def sample(sheets: Sequence[Sheet], names: Iterable[str]) -> tuple[Sheet, dict[str, list[str]]]:
+    """The first cells of each column, under the row that looks most like the header."""
 
-    widest = max((sum(map(bool, cells)) for cells in rows), default=0)
-    header = [cell for cell in max(rows, key=score, default=[]) if cell]
+    def score(found: tuple[Sheet, Line]) -> tuple[int, bool]:
+        # A title above the header has few cells. A header may leave an index column unnamed.
+        cells = found[1][1]
+        return len({*map(column_key, cells)} & keys), sum(map(bool, cells)) >= least
+
+    keys, lines = {*map(column_key, names)}, [(x, line) for x in sheets for line in x.head]
+    if not lines:
+        return sheets[0] if sheets else Sheet([], lambda _: iter(())), {}
+    widest = max(sum(map(bool, cells)) for _, (_, cells) in lines)
+    least = max(widest - 1, min(widest, 2))
+    sheet, (number, header) = max(lines, key=score)
+    rows: list[list[str]] = []
+    with contextlib.suppress(UserError):  # It is reported when the whole table is read.
+        filled = (cells for _, cells in sheet.rows_after(number) if any(cells))
+        rows += itertools.islice(filled, _SAMPLED_ROWS)
+    columns = {x: [row[at] if at < len(row) else "" for row in rows] for at, x in enumerate(header)}
+    return sheet, {name: cells for name, cells in columns.items() if name}
+
+
+def _lacks_columns(header: list[str], required: Mapping[str, str], path: Path) -> UserError:
     missing = [name for name in required if column_key(name) not in map(column_key, header)]
     free = [cell for cell in header if column_key(cell) not in map(column_key, required)]
     fix = {}
     for setting in map(required.__getitem__, missing):
-        likely = [cell for cell in free if re.search(_LIKELY[setting], column_key(cell))]
+        likely = [cell for cell in free if re.search(LIKELY[setting], column_key(cell))]
         ids = [cell for cell in free if (setting, column_key(cell)) == ("data.path_column", "id")]
         fix[setting] = next(iter(likely + ids), "NAME")
     shown = ", ".join(cell[:60] for cell in header[:60]) or "nothing"

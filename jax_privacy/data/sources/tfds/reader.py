@@ -4,7 +4,6 @@ import bisect
 import dataclasses
 import importlib.util
 import itertools
-import json
 import os
 import re
 import subprocess
@@ -170,17 +169,23 @@ def _data_folder(path: str) -> Path:
 
 def _shards(prepared: Path) -> dict[str, tuple[list[Path], list[int]]]:
     """Each split's files, and how many records each holds."""
+    from etils import epath
+    from tensorflow_datasets.core import dataset_info, naming, splits
+
     try:
-        info = json.loads((prepared / _INFO).read_bytes())
-        suffix = info.get("fileFormat") or "tfrecord"
+        info = dataset_info.read_from_json(os.fspath(prepared / _INFO))
+        template = naming.ShardedFileTemplate(
+            epath.Path(prepared),
+            dataset_name=info.name,
+            filetype_suffix=info.file_format or "tfrecord",
+        )
         found = {}
-        for split in info["splits"]:
-            lengths = [int(length) for length in split["shardLengths"]]
-            paths = sorted(prepared.glob(f"{info['name']}-{split['name']}.{suffix}-*"))
-            if len(paths) != len(lengths):
-                raise ValueError(f"{split['name']} has {len(paths)} of its {len(lengths)} files")
-            found[PART_NAMES.get(split["name"], split["name"])] = paths, lengths
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        for name, split in splits.SplitDict.from_proto(info.splits, template).items():
+            paths = [Path(each) for each in split.filepaths]
+            if (count := sum(map(Path.exists, paths))) < len(paths):
+                raise ValueError(f"{name} has {count} of its {len(paths)} files")
+            found[PART_NAMES.get(name, name)] = paths, list(split.shard_lengths)
+    except Exception as error:  # TFDS, protobuf and json each raise their own.
         raise UserError(f"{prepared} is not a complete TFDS folder: {error}.") from None
     return found
 

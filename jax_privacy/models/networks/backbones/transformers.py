@@ -149,7 +149,7 @@ class _Transformer(WithLinearHead):
 class DinoV2(_Transformer):
     name = "dinov2"
     head_name = "dinov2/head"
-    hub_models = "DINOv2 small, base and large"
+    hub_models = "DINOv2 small, base and large, from transformers or timm"
     statistics = IMAGENET_STATISTICS
     has_layer_scale = True
 
@@ -159,6 +159,10 @@ class DinoV2(_Transformer):
 
     @classmethod
     def from_hub_config(cls, config: Mapping[str, Any]) -> Self | None:
+        timms = rf"vit_({'|'.join(_TIMM_SIZES)})_patch14_dinov2"
+        if found := re.fullmatch(timms, str(config.get("architecture"))):
+            is_plain = config.get("global_pool", "token") == "token"
+            return cls(*_TIMM_SIZES[found[1]]) if is_plain else None
         if config.get("model_type") != "dinov2" or not _has_usual_blocks(config):
             return None
         return cls(config["num_hidden_layers"], config["hidden_size"])
@@ -166,6 +170,10 @@ class DinoV2(_Transformer):
     def converted(self, tensors: Arrays) -> Arrays:
         # transformers' classifier also reads the mean of the patches, so ours cannot start from it.
         body = {name: x for name, x in tensors.items() if not name.startswith("classifier.")}
+        if "cls_token" in body:  # As timm names them.
+            body = _from_fused(
+                renamed(body, {**_VIT_NAMES, r"ls(\d)\.gamma": r"layer_scale\1.lambda1"})
+            )
         return super().converted(renamed(body, {r"^dinov2\.": ""}))
 
 
@@ -194,12 +202,16 @@ class ViT(_Transformer):
         return cls(depth, width, patch_size=int(found[2]))
 
     def converted(self, tensors: Arrays) -> Arrays:
-        tensors = renamed(tensors, _VIT_NAMES)
-        for name in [name for name in tensors if "attn.qkv" in name]:
-            parts = np.split(tensors.pop(name), 3)
-            for role, part in zip(("query", "key", "value"), parts, strict=True):
-                tensors[name.replace("attn.qkv", f"attention.attention.{role}")] = part
-        return super().converted(tensors)
+        return super().converted(_from_fused(renamed(tensors, _VIT_NAMES)))
+
+
+def _from_fused(tensors: Arrays) -> Arrays:
+    """timm keeps an attention's three matrices as one."""
+    for name in [name for name in tensors if "attn.qkv" in name]:
+        parts = np.split(tensors.pop(name), 3)
+        for role, part in zip(("query", "key", "value"), parts, strict=True):
+            tensors[name.replace("attn.qkv", f"attention.attention.{role}")] = part
+    return tensors
 
 
 def _has_usual_blocks(config: Mapping[str, Any]) -> bool:
