@@ -19,6 +19,7 @@ _OVERRIDES = (
     "Any setting can be overridden, as in --config.privacy.epsilon=2. "
     "'jax-privacy plan --config=C --settings' lists them."
 )
+_FOR_PREDICT = ("data.window", "data.stretch", "data.path_column", "data.group_column")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -42,7 +43,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         _take_path(parsed, overrides)
     if not (getattr(parsed, "config", None) or getattr(parsed, "experiment", None)):
         for name in overrides:
-            if parsed.command != "predict" or name not in ("data.window", "data.stretch"):
+            if parsed.command != "predict" or name not in _FOR_PREDICT:
                 raise UserError(f"--config.{name} needs a --config to change.")
     parsed.overrides = overrides
     return parsed
@@ -203,12 +204,13 @@ def _parser() -> argparse.ArgumentParser:
 
     add = command("evaluate", "Score a released model on a config's evaluation split.", config=True)
     add("--model", required=True, metavar="DIR", help="a run's release/ folder")
+    add("--json", action="store_true", help="print JSON, as it does anyway when piped")
 
     add = command("predict", "Classify images; prints CSV: path,label,confidence.")
     add("--config", metavar="C", help="only for a model of your own: the config that defines it")
     add("--model", required=True, metavar="DIR", help="a run's release/ folder")
     add("--probabilities", action="store_true", help="add a column for each class")
-    add("paths", nargs="+", metavar="PATH", help="image files, or folders of them")
+    add("paths", nargs="+", metavar="PATH", help="image files or folders; by patient, a table too")
 
     add = command("export", "Write a release as one ONNX file, and check it against predict.")
     add("--config", metavar="C", help="only for a model of your own: the config that defines it")

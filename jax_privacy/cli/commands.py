@@ -200,25 +200,25 @@ def audit(arguments: Namespace) -> int:
 
 def evaluate(arguments: Namespace) -> None:
     config = _config(arguments)
-    print(json.dumps(jax_privacy.load_model(arguments.model, config).evaluate(config), indent=2))
+
+    from jax_privacy.cli import summary
+
+    model = jax_privacy.load_model(arguments.model, config)
+    found = model.evaluate(config)
+    if arguments.json or not sys.stdout.isatty():
+        print(json.dumps(found, indent=2))
+    else:
+        print(summary.of_evaluation(found, "groups" if model.task.pooling else "images"))
 
 
-def predict(arguments: Namespace) -> int:
-    """Images that cannot be read are listed at the end, and do not hold up the others."""
-    from jax_privacy.data.sources.files import image_files
+def predict(arguments: Namespace) -> None:
+    config = _config(arguments)
 
-    model = jax_privacy.load_model(arguments.model, _config(arguments))
-    problems: list[str] = []
-    if found := model.predict_files(image_files(arguments.paths, problems), problems):
-        columns = model.classes if arguments.probabilities else ()
-        sys.stdout.write(files.csv_line(["path", "label", "confidence", *columns]))
-        for path, (label, confidence), probabilities in found:
-            text = label if isinstance(label, str) else "|".join(label)
-            figures = [confidence, *probabilities[: len(columns)]]
-            sys.stdout.write(files.csv_line([path, text, *(f"{x:.6f}" for x in figures)]))
-    if problems:
-        raise UserError(f"These could not be classified:{listing(problems, most=200)}")
-    return 0
+    from jax_privacy.cli import predicting
+    from jax_privacy.data.settings import DataSettings
+
+    model = jax_privacy.load_model(arguments.model, config)
+    predicting.run(model, arguments.paths, DataSettings.of(config), arguments.probabilities)
 
 
 def export(arguments: Namespace) -> None:
@@ -250,6 +250,8 @@ def verify(arguments: Namespace) -> int:
         print(f"The statement's SHA-256 is {facts['statement_sha256']}.")
     else:
         print(f"Verified: {claim}, and the weights match their hash.")
+    if facts.get("scores_held_out"):
+        print("Its scores follow from noisy counts, which that ε covers.")
     if facts["search"]:
         print("That ε is the total of the search that picked it.")
     for name, total in (("sweep", facts["sweep"]), ("ledger", facts["ledger"])):

@@ -14,7 +14,9 @@ from jax_privacy.data import dataset, doubts
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
-from jax_privacy.stages import from_config, settling
+from jax_privacy.stages import from_config, planning, settling
+from jax_privacy.stages.forecast import Forecast
+from jax_privacy.stages.lineage import Lineage
 
 _CLASSES_LISTED = 200
 _SHEET_ROWS, _SHEET_COLUMNS, _TILE, _GAP = 30, 8, 128, 4
@@ -48,14 +50,28 @@ def run(config: ConfigDict, sheet: Path) -> None:
         print((name.ljust(widths[0]) + "".join(aligned)).rstrip())
     colours = "grey" if data.image_shape[2] == 1 else "colour"
     print(f"\nThe model sees {size[1]}×{size[0]} {colours} images. Some are in {sheet}.")
-    found = settling.doubts(config, data.overview) + from_config.doubts_about_the_task(config, data)
+    settled = settling.with_values(config, settling.chosen(config, data.overview))
+    found = settling.doubts(config, data.overview) + from_config.doubts_about_the_task(
+        settled, data
+    )
     print(f"A record is {_one_line(str(data.unit), most=200)}.")
     if data.reading:
         print(f"It is read with {_one_line(data.reading, most=400)}.")
     if positive is not None:
         print(f"The positive class is {data.classes[positive]!r}.")
+    if not (data.public or found) and (forecast := _forecast(settled, data)):
+        print(f"\n{forecast.in_full()}\n")
     print(_NOT_COVERED)
     doubts.refuse(found)
+
+
+def _forecast(config: ConfigDict, data: dataset.Dataset) -> Forecast | None:
+    try:
+        plan = planning.preview(config, data.overview.records or 0, Lineage(config, data.unit.name))
+    except UserError as error:
+        print(f"There is no forecast, since the run cannot be planned: {error}")
+        return None
+    return Forecast.of(plan, data.overview.class_sizes)
 
 
 def _group_rows(splits: list[Split], group: str, slots: int) -> list[tuple[str, ...]]:

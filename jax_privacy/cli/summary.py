@@ -1,9 +1,10 @@
 """What `train` prints when a run is finished."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from jax_privacy.core import claims
+from jax_privacy.core import claims, statistics
 from jax_privacy.core.accounting import Guarantee
 from jax_privacy.data.dataset import Dataset
 from jax_privacy.errors import UserError
@@ -20,11 +21,14 @@ _LOSS_OF_A_DIVERGED_RUN = 50
 
 
 def of(result: Result, unit: str, workdir: Path, comparison: Sequence[Row] = ()) -> str:
+    release = _release(workdir)
     accuracy = "not measured, since there is no evaluation split"
     if result["accuracy"] is not None:
         # With five classes or fewer it is always 100%, which says nothing.
         top5 = None if result["accuracy_top5"] == 1 else result["accuracy_top5"]
         beside = {"top-5": top5, "last weights": result["accuracy_last"]}
+        if any(each["name"] == statistics.CALIBRATION for each in result["other_mechanisms"]):
+            del beside["last weights"]  # Those are not calibrated, and so cannot be compared.
         notes = ", ".join(f"{name} {x:.2%}" for name, x in beside.items() if x is not None)
         accuracy = f"{result['accuracy']:.2%}" + (f" ({notes})" if notes else "")
     scope = "" if result["epsilon"] is None else f" per {unit}"
@@ -33,8 +37,9 @@ def of(result: Result, unit: str, workdir: Path, comparison: Sequence[Row] = ())
         ("accuracy", accuracy),
         *comparison,
         *_quality(result),
+        *_released(release),
         ("privacy", f"{Guarantee.from_json(result)}{scope}"),
-        *_total(workdir, scope),
+        *_total(release, scope),
         ("time", f"{result['seconds']:,.0f} s in updates, {speed}"),
         *(("report", report) for report in workdir.expanduser().glob("report.html")),
         ("model", workdir / "release"),
@@ -55,11 +60,62 @@ def beside(paper: Published, result: Result, changed: dict[str, str], data: Data
     return [("published", verdict), *[("overrides", published.in_words(changed))] * bool(changed)]
 
 
-def _total(workdir: Path, scope: str) -> list[Row]:
+def of_evaluation(found: dict[str, Any], cases: str) -> str:
+    """What `Classifier.evaluate` gives, as tables."""
+    titles, of_a_part = quality.TITLES, ("auc", "sensitivity", "specificity")
+    blocks = [_aligned((title, quality.in_words(found, name)) for name, title in titles.items())]
+    for title, parts in [("Class", found["per_class"]), *found["by"].items()]:
+        rows = [
+            (
+                name,
+                f"{own['images']:,}",
+                *(quality.in_words({"intervals": {}, **own}, x) for x in of_a_part),
+            )
+            for name, own in parts.items()
+        ]
+        blocks += [
+            _aligned([(title, cases.capitalize(), *map(titles.__getitem__, of_a_part)), *rows])
+        ] * bool(rows)
+    notes = [f"Scored {found['evaluation_examples']:,} {cases}. In brackets are 95% intervals."]
+    if found["positive_class"] is not None:
+        notes.append(f"The positive class is {found['positive_class']!r}.")
+    notes += [found["shortcoming"], "These figures have no noise, and so no privacy guarantee."]
+    return "\n\n".join([*blocks, "\n".join(filter(None, notes))])
+
+
+def _aligned(rows: Iterable[Sequence[str]]) -> str:
+    cells = [["".join(filter(str.isprintable, cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
+    return "\n".join("".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+class _Stated(NamedTuple):
+    statement: claims.Statement
+    scores: dict[str, Any] | None
+
+
+def _release(workdir: Path) -> _Stated | None:
     try:
-        stated = Release.open(workdir).statement()
+        release = Release.open(workdir)
+        return _Stated(release.statement(), release.scores())
     except (UserError, LookupError):  # Deleted or damaged, which is for `verify` to tell.
+        return None
+
+
+def _released(release: _Stated | None) -> list[Row]:
+    if not (release and (scores := release.scores)):
         return []
+    accuracy, auc = (quality.in_words(scores, name) for name in ("accuracy", "auc"))
+    return [
+        ("", "Those figures are exact, and for your eyes only."),
+        ("to publish", f"accuracy {accuracy}, AUC {auc}; the rest is in release/README.md"),
+    ]
+
+
+def _total(release: _Stated | None, scope: str) -> list[Row]:
+    if release is None:
+        return []
+    stated = release.statement
     rows = [("not counted", each) for each in plain_words.exceptions(stated)]
     if total := claims.total_if_larger(stated):
         runs, date = stated["total"]["runs"], stated["particulars"]["date"]

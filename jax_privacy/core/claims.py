@@ -26,7 +26,7 @@ _UNCOUNTED_TUNING = (
 _NEVER_COVERED = (
     "How the training split was selected: the guarantee is for the records that are in it.",
     "The size of the images, and any setting that was chosen by looking at the data.",
-    "Evaluation data, and every figure measured on it.",
+    "Exact figures on held-out records, as in report.html, and any choice that was made by them.",
     _ANY_TUNING,
     "The run's private/ folder: checkpoints, cached features, diagnostics and the secret.",
     "The run's warnings and errors, which may name files, labels and counts.",
@@ -153,6 +153,8 @@ class Statement(Claims):
     model_sha256: NotRequired[str]
     readme_sha256: NotRequired[str]
     public_images_sha256: NotRequired[str | None]
+    scores_sha256: NotRequired[str]
+    curve_sha256: NotRequired[str]
     statement_sha256: NotRequired[str]
     prose_sha256: NotRequired[str]
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import scipy.sparse
 
-from jax_privacy.core import statistics
+from jax_privacy.core import held_out, statistics
 from jax_privacy.core.accounting import Event
 from jax_privacy.core.claims import Receipt
 from jax_privacy.core.mechanisms import Banded
@@ -80,12 +81,12 @@ class Gate:
         return dataclasses.replace(self, _plan=plan, _vault=vault, _drawn=drawn)
 
     def mapped(
-        self, training: Callable[[Split], Split], held_out: Callable[[Split], Split | None]
+        self, training: Callable[[Split], Split], scoring: Callable[[Split], Split | None]
     ) -> "Gate":
         """With each image replaced by something that depends on it alone, such as its features."""
         train, evaluation = training(self._data.train), self._data.evaluation
         data = dataclasses.replace(
-            self._data, train=train, evaluation=evaluation and held_out(evaluation)
+            self._data, train=train, evaluation=evaluation and scoring(evaluation)
         )
         return dataclasses.replace(self, _data=data)
 
@@ -133,6 +134,24 @@ class Gate:
 
         return bound * self._noisy(name, 0, total)
 
+    def sum_of_held_out(
+        self, vectors: Callable[[Split], scipy.sparse.csr_array], size: int
+    ) -> np.ndarray:
+        """The one noisy sum of the held-out images' vectors. With no such images, it is noise."""
+        if not self.plan.scores_held_out:
+            raise IndexError("The plan does not pay for scoring the held-out records.")
+
+        def draw() -> np.ndarray:
+            rows, records = scipy.sparse.csr_array((1, size)), np.zeros(1, int)
+            if split := self._data.evaluation:
+                rows, records = vectors(split), held_out.records_of(split, self._data.listed)
+            generator = self._vault.secret.generator(held_out.SCORES, 0)
+            noisy = held_out.noisy_sum(rows, records, events, generator)
+            return self._rounded(noisy, held_out.noise_of(events).deviation)
+
+        events = self.plan.own_events
+        return self._vault.once(held_out.SCORES, draw)
+
     def trainer(self, updater: Updater, start: State, weights: OfImages | None = None) -> Trainer:
         """Takes the plan's updates. `weights` scale each image's clipped gradient, by at most 1."""
         assert updater.recipe.plan == self.plan
@@ -149,7 +168,8 @@ class Gate:
             or each.name in self._drawn
             or self._vault.holds(f"{each.name} 0")
         )
-        plan = dataclasses.replace(plan, steps=step, others=drawn)
+        is_scored = self._vault.holds(held_out.SCORES)
+        plan = dataclasses.replace(plan, steps=step, others=drawn, scores_held_out=is_scored)
         return Receipt(plan, is_seeded=self._vault.seed is not None)
 
     def generator(
@@ -180,7 +200,9 @@ class Gate:
             # A stream's purpose must never change, or a resumed run would get other noise.
             purpose = "statistics" if name == statistics.MEANS else name
             exact, generator = total(), self._vault.secret.generator(purpose, step)
-            noisy = exact + sigma * generator.standard_normal(exact.shape)
-            return np.round(noisy / grid) * grid if (grid := self.plan.grid(sigma)) else noisy
+            return self._rounded(exact + sigma * generator.standard_normal(exact.shape), sigma)
 
         return self._vault.once(f"{name} {step}", draw)
+
+    def _rounded(self, noisy: np.ndarray, sigma: float) -> np.ndarray:
+        return np.round(noisy / grid) * grid if (grid := self.plan.grid(sigma)) else noisy

@@ -43,6 +43,7 @@ class PlanJson(GuaranteeJson):
     bands: NotRequired[int]
     selection: NotRequired[dict[str, Any]]
     rounds_noise: NotRequired[bool]
+    scores_held_out: NotRequired[bool]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Plan:
     selection: Selection | None = None
     # Whether each noisy sum is rounded to its `grid`.
     rounds_noise: bool = False
+    # Whether the held-out records are scored once, under the same `own_events`.
+    scores_held_out: bool = False
 
     def __post_init__(self) -> None:
         if not (isinstance(self.num_examples, numbers.Integral) and self.num_examples >= 1):
@@ -190,6 +193,8 @@ class Plan:
             found["selection"] = spend_as_json(self.selection)
         if self.rounds_noise:
             found["rounds_noise"] = True
+        if self.scores_held_out:
+            found["scores_held_out"] = True
         return found
 
     def as_stored(self) -> PlanJson:
@@ -213,4 +218,5 @@ class Plan:
             mechanisms.of(record.get("batch_schedule", ()), int(record.get("bands", 1))),
             selection,
             bool(record.get("rounds_noise")),
+            bool(record.get("scores_held_out")),
         )

@@ -22,6 +22,14 @@ from jax_privacy.data.split import Split, groups_in
 from jax_privacy.errors import UserError, choices
 
 
+class ClassSize(NamedTuple):
+    """In records."""
+
+    name: str
+    trained: int
+    held_out: int
+
+
 @dataclasses.dataclass(frozen=True)
 class Overview:
     """What planning needs to know of the data."""
@@ -37,6 +45,8 @@ class Overview:
     # As `Source` has them.
     reading: str = ""
     name: str = ""
+    # Only of private data that has been read.
+    class_sizes: tuple[ClassSize, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,10 +78,15 @@ class Dataset:
         count = int(self.train.record_numbers.max()) + 1
         splits = [self.listed] + ([self.evaluation] if self.evaluation else [])
         found = doubts.about_classes(self.classes, self.classes_are_declared, self.train, splits)
-        of_classes = () if self.public else (*found,)
-        return Overview(
-            count, self.public, self.unit, self.doubts, of_classes, self.reading, self.name
+        told = Overview(count, self.public, self.unit, self.doubts, (), self.reading, self.name)
+        if self.public:
+            return told
+        trained, held_out = (
+            each.class_sizes(len(self.classes))[1].tolist() if each else [0] * len(self.classes)
+            for each in (self.train, self.evaluation)
         )
+        sizes = tuple(map(ClassSize, self.classes, trained, held_out))
+        return dataclasses.replace(told, class_doubts=(*found,), class_sizes=sizes)
 
 
 class Digests(NamedTuple):

@@ -74,8 +74,16 @@ def apart_from(train: Split, evaluation: Split, source: Source, unit: Unit) -> S
     return None if is_trained.all() else evaluation.taking(np.flatnonzero(~is_trained))
 
 
+def without(split: Split, used: Split) -> Split | None:
+    """Less the records that are also in `used`."""
+    own, others = (x.digests if x.groups is None else x.groups for x in (split, used))
+    taken = {*others}
+    kept = np.flatnonzero([each not in taken for each in own])
+    return split.taking(kept) if len(kept) else None
+
+
 def overlap_error(detail: str) -> UserError:
     return UserError(
-        "Evaluation data gets no privacy guarantee, so it must be apart from the training "
-        f"split, unless data.public is true. {detail}"
+        "Exact scores have no privacy guarantee, so evaluation data must be apart from the "
+        f"training split, unless data.public is true. {detail}"
     )

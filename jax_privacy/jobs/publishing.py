@@ -14,13 +14,15 @@ from ml_collections import ConfigDict
 import jax_privacy
 from jax_privacy import console, files
 from jax_privacy.core import claims
+from jax_privacy.core.gate import Gate
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.recipe import State
 from jax_privacy.errors import RunError
+from jax_privacy.jobs import held_out_scores
 from jax_privacy.jobs.folder.history import History
 from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.spending import Spending
-from jax_privacy.release import contents, plain_words, readme
+from jax_privacy.release import card, contents, plain_words, readme
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.runtime import devices
 from jax_privacy.stages import planning
@@ -29,6 +31,7 @@ from jax_privacy.stages.planned import Planned
 from jax_privacy.stored.runs import RESULT_VERSION, Result, RunRecord
 from jax_privacy.tasks import Metrics, Scores, Task, quality
 from jax_privacy.tasks.calibration import Calibration
+from jax_privacy.training.evaluation import Cases
 
 _REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "dp-accounting", "randomgen", "numpy")
 
@@ -44,6 +47,8 @@ class Trained(NamedTuple):
     history: History
     # Of the released weights, if there is an evaluation split.
     scores: Scores | None
+    # scores.json, if the plan has one.
+    released: dict[str, Any] | None
 
 
 class InSweep(NamedTuple):
@@ -65,11 +70,11 @@ class Publisher:
     sweep: InSweep | None
 
     def publish(self, trained: Trained) -> Result:
-        stage, receipt, state, task, history, scores = trained
+        stage, receipt, state, task, history, scores, released = trained
         if receipt.plan != stage.plan:
             raise RunError("What was drawn is not what was planned, so nothing is released.")
         blueprint = dataclasses.replace(stage.network.blueprint, task=task)
-        stated = self._release(receipt, _on_host(state), blueprint, self.folder.release)
+        stated = self._release(receipt, _on_host(state), blueprint, self.folder.release, released)
         found = report(stage.network.data, blueprint, stated, history.rows, scores, self.folder)
         figure = history.rows[-1].get
         metrics = (
@@ -97,11 +102,11 @@ class Publisher:
         if not contents.Release.is_whole(place):
             self._release(receipt, _on_host(state), self.stage.network.blueprint, place)
 
-    def release_again(self, receipt: claims.Receipt) -> None:
+    def release_again(self, gate: Gate) -> None:
         """For a finished run whose release was deleted. Nothing is drawn, so nothing is spent."""
         folder, plan, blueprint = self.folder, self.stage.plan, self.stage.network.blueprint
         found = folder.checkpoints.restore(self.stage.recipe.state_shapes)
-        calibration = folder.calibration()
+        calibration, receipt = folder.calibration(), gate.receipt(plan.steps)
         if not (
             self.record["id"]
             and found
@@ -115,12 +120,19 @@ class Publisher:
         task = dataclasses.replace(
             blueprint.task, calibration=Calibration.from_json(calibration) if calibration else None
         )
-        self._release(receipt, found[0], dataclasses.replace(blueprint, task=task), folder.release)
+        data, blueprint = self.stage.network.data, dataclasses.replace(blueprint, task=task)
+        released = held_out_scores.released(data, gate, task, self.record["subgroups"], None)
+        self._release(receipt, found[0], blueprint, folder.release, released)
         _restate_report(folder)
         console.say(f"{folder.release} was missing, and is written again from the last checkpoint.")
 
     def _release(
-        self, receipt: claims.Receipt, state: State, blueprint: Blueprint, place: Path
+        self,
+        receipt: claims.Receipt,
+        state: State,
+        blueprint: Blueprint,
+        place: Path,
+        scores: dict[str, Any] | None = None,
     ) -> claims.Statement:
         if int(state.step) != receipt.plan.steps:
             raise RunError(
@@ -131,7 +143,7 @@ class Publisher:
             place,
             weights,
             blueprint.as_json() | blueprint.probe(weights),
-            readme.text(blueprint),
+            texts(blueprint, scores),
             claims.claims(receipt, self._details(receipt.plan)),
             data.lineage.public_images(
                 receipt.plan, data.settings, lambda _: data.gate.for_the_owner()
@@ -162,6 +174,10 @@ class Publisher:
         details = with_runs(details, self.spending, plan)
         details = details.counting("sweep", self.sweep and self.sweep.counted)
         return data.lineage.with_parents_limits(plan, details)
+
+
+def texts(blueprint: Blueprint, scores: dict[str, Any] | None) -> dict[str, str]:
+    return {contents.README: readme.text(blueprint, scores), **card.files_of(scores)}
 
 
 def with_runs(details: claims.RunDetails, spending: Spending, plan: Plan) -> claims.RunDetails:
@@ -237,18 +253,22 @@ def report(
     scores: Scores | None,
     folder: RunFolder,
 ) -> quality.Quality:
-    """Assesses the scores on the evaluation split, and writes report.html."""
+    """Assesses the scores on the evaluation split, and writes report.html and the owner's list."""
     task = blueprint.task
     found = quality.UNMEASURED
     if scores and (split := data.gate.for_the_owner().evaluation):
         positive = task.calibration.positive if task.calibration else data.positive_class
+        cases = Cases.of(split, task).split
         found = quality.assess(
-            scores, blueprint.classes, split.record_numbers, split.attributes, positive
+            scores, blueprint.classes, cases.record_numbers, cases.attributes, positive
         )
+    if not data.is_public:
+        held_out_scores.list_records(data, task, scores, folder.private)
     with _if_installed("report.html was not written"):
         from jax_privacy.report import page
 
-        folder.write_report(page.render(rows, scores, found, blueprint, stated))
+        released = contents.Release(folder.release).scores()
+        folder.write_report(page.render(rows, scores, found, blueprint, stated, released))
     return found
 
 

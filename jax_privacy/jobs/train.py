@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from jax_privacy import console
@@ -17,8 +18,9 @@ from jax_privacy.core.gate import Gate
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.trainer import Trainer
 from jax_privacy.core.updater import Updater
+from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
-from jax_privacy.jobs import compiling, lifecycle, publishing, sameness, scoring
+from jax_privacy.jobs import compiling, held_out_scores, lifecycle, publishing, sameness, scoring
 from jax_privacy.jobs.folder.history import History
 from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.folder.shared import SharedFolder
@@ -38,6 +40,7 @@ from jax_privacy.stages.planned import Planned
 from jax_privacy.stored import resuming
 from jax_privacy.stored.runs import Result, RunRecord
 from jax_privacy.tasks.calibration import Aims, Calibration
+from jax_privacy.training.evaluation import Cases, Evaluator
 from jax_privacy.tuning import memory
 
 CANDIDATE = "It is one run of a search, whose own release states what the whole search spent."
@@ -101,6 +104,7 @@ class Run:
     def admit(self) -> tuple[Planned, list[Updater]]:
         stage = self._resumed(self._begun) if self._begun else self._new()
         data, plan, recipe = self.network.data, stage.plan, stage.recipe
+        held_out_scores.require_columns(data, self._subgroups(plan))
         record = hosts.from_leader(lambda: self._record(stage))
         hosts.from_leader(lambda: self._spending(plan, record["id"]).require_room())
         described = planning.describe(plan, stage.config, data.overview)
@@ -150,8 +154,12 @@ class Run:
         if planning.calibrates(stage.config):
             calibration = folder.calibration(lambda: self._calibration(gate, trainer, aims))
             task = dataclasses.replace(task, calibration=calibration)
-        receipt, scores = gate.receipt(trainer.step), scorer.calibrated(trainer, task)
-        return Trained(stage, receipt, trainer.state, task, history, scores)
+        scores = apart = scorer.calibrated(trainer, task)
+        if self._is_custom and stage.plan.scores_held_out and scorer.split:
+            apart = self._evaluator(trainer).score(trainer.state.released, scorer.split, task)
+        released = held_out_scores.released(data, gate, task, self._subgroups(stage.plan), apart)
+        receipt = gate.receipt(trainer.step)
+        return Trained(stage, receipt, trainer.state, task, history, scores, released)
 
     def publish(self, trained: Trained) -> Result:
         result = hosts.from_leader(lambda: self._publisher(trained.stage).publish(trained))
@@ -217,8 +225,15 @@ class Run:
             "caveats": begun["caveats"] if begun else caveats,
             "cached_features": stage.pipeline.caches_features,
             "drawn": begun["drawn"] if begun else [],
+            "subgroups": self._subgroups(stage.plan),
             **self._spending(stage.plan, run_id).entered,
         }
+
+    def _subgroups(self, plan: Plan) -> dict[str, list[str]]:
+        if self._begun:
+            return self._begun["subgroups"]
+        is_broken_down = plan.scores_held_out and not self.plan_from_search
+        return self.network.data.subgroups if is_broken_down else {}
 
     def _spending(self, plan: Plan, run_id: str) -> Spending:
         data = self.network.data
@@ -248,23 +263,38 @@ class Run:
 
     def _aims(self, gate: Gate) -> Aims:
         """The `task` settings, with the class weights that they call for measured."""
+
+        def labels(split: Split) -> np.ndarray:
+            cases = Cases.of(split, data.task)
+            return np.asarray(cases.split.labels[cases.of_image])
+
         data, counts, weights = self.network.data, None, None
         if data.config.task.balance:
-            counts = classes.class_counts(gate, len(data.classes))
+            counts = classes.class_counts(gate, len(data.classes), labels)
             weights = classes.class_weights(counts.at_least_their_noise, gate.plan.num_examples)
         sensitivity = data.config.task.sensitivity
         return Aims(counts, weights, sensitivity, data.positive_class, gate.plan.num_examples)
 
     def _calibration(self, gate: Gate, trainer: Trainer, aims: Aims) -> Calibration:
-        evaluator, blueprint = scoring.evaluator_for(trainer.updater), self.network.blueprint
-        if isinstance(blueprint.architecture, Custom):
-            # A user's model might mix a batch's images, and one record then move others' scores.
-            evaluator.batch_size = 1
-        calibrator = blueprint.task.calibrator(len(blueprint.classes), aims)
-        weights = trainer.state.released
-        return classes.calibration(
-            gate, calibrator, lambda split: evaluator.summaries(weights, split, calibrator.evidence)
-        )
+        evaluator, data = self._evaluator(trainer), self.network.data
+        calibrator = data.task.calibrator(len(data.classes), aims)
+
+        def evidence(split: Split) -> np.ndarray:
+            rows = evaluator.summaries(
+                trainer.state.released, split, data.task, calibrator.evidence
+            )
+            return np.asarray(rows[Cases.of(split, data.task).of_image])
+
+        return classes.calibration(gate, calibrator, evidence)
+
+    def _evaluator(self, trainer: Trainer) -> Evaluator:
+        """A user's model might mix a batch's images, and one record then move others' scores."""
+        evaluator = scoring.evaluator_for(trainer.updater)
+        return dataclasses.replace(evaluator, batch_size=1) if self._is_custom else evaluator
+
+    @property
+    def _is_custom(self) -> bool:
+        return isinstance(self.network.blueprint.architecture, Custom)
 
     def _publisher(self, stage: Planned) -> Publisher:
         record = self.home.begun()
@@ -281,8 +311,8 @@ class Run:
             console.warn("Its figures are not broken down by data.report_by; see `evaluate`.")
         if begun and hosts.from_leader(lambda: self.home.lacks_release):
             stage = self._resumed(begun)
-            receipt = self._opened(stage.plan).receipt(stage.plan.steps)
-            hosts.from_leader(lambda: self._publisher(stage).release_again(receipt))
+            gate = self._opened(stage.plan)
+            hosts.from_leader(lambda: self._publisher(stage).release_again(gate))
         if begun:
             hosts.from_leader(lambda: self._enter_afterwards(begun))
         for row, callback in itertools.product(result["learning_curve"], self.callbacks):

@@ -13,12 +13,10 @@ _IMBALANCE_LEFT, _LEAST_SHARE_KEPT = 8, 0.4
 _LABELS_COUNTED = 4
 
 
-def class_counts(gate: Gate, classes: int) -> Counts:
+def class_counts(gate: Gate, classes: int, labels: OfImages = lambda x: x.labels) -> Counts:
     has_several = gate.record_shapes.labels.ndim > 1
     bound, name = np.sqrt(_LABELS_COUNTED) if has_several else 1.0, statistics.CLASS_COUNTS
-    counts = gate.sum_of_images(
-        name, lambda split: split.labels, lambda labels: _has_class(labels, classes), bound
-    )
+    counts = gate.sum_of_images(name, labels, lambda own: _has_class(own, classes), bound)
     return Counts(counts, bound * gate.deviation(name))
 
 

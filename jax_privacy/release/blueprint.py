@@ -19,6 +19,7 @@ from jax_privacy.release.contents import MODEL, Release
 from jax_privacy.settings.flat import storable
 from jax_privacy.tasks import SINGLE_LABEL, TASKS, Task
 from jax_privacy.tasks.calibration import Calibration
+from jax_privacy.tasks.pooling import Pooling
 
 _LOGITS_PROBED, _PROBE_TOLERANCE = 16, 1e-3
 
@@ -65,14 +66,15 @@ class Blueprint:
         return pooled if inputs.slices else network
 
     def as_json(self) -> dict[str, Any]:
-        calibration = self.task.calibration
+        calibration, pooling = self.task.calibration, self.task.pooling
         return {
             "architecture": self.architecture.as_json(),
             "classes": list(self.classes),
             "preprocessing": self.preprocessing.as_json(),
-            # These two are left out where they can be.
+            # These are left out where they can be.
             **({} if self.task.name == SINGLE_LABEL.name else {"task": self.task.name}),
             **({"calibration": dataclasses.asdict(calibration)} if calibration else {}),
+            **({"pooling": dataclasses.asdict(pooling)} if pooling else {}),
         }
 
     def probe(self, weights: Arrays) -> dict[str, Any]:
@@ -103,6 +105,8 @@ class Blueprint:
                 task = dataclasses.replace(
                     task, calibration=Calibration.from_json(record["calibration"])
                 )
+            if "pooling" in record:
+                task = dataclasses.replace(task, pooling=Pooling(**record["pooling"]))
             found = cls(
                 architecture,
                 tuple(classes),

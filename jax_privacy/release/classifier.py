@@ -36,7 +36,8 @@ from jax_privacy.release.trained_on import TrainedOn
 from jax_privacy.runtime import devices
 from jax_privacy.settings import load_config, validate
 from jax_privacy.tasks import quality
-from jax_privacy.training.evaluation import Evaluator
+from jax_privacy.tasks.pooling import in_order_of_appearance
+from jax_privacy.training.evaluation import Cases, Evaluator
 
 # One array of them all; a list of paths, arrays or Pillow images; or one array or Pillow image.
 Inputs = np.ndarray | Image.Image | Sequence[Any]
@@ -73,28 +74,47 @@ class Classifier:
             config and config.data.stretch
         )
 
-    def probabilities(self, images: Inputs) -> np.ndarray:
-        """One row for each image, and one column for each class."""
+    @property
+    def task(self) -> tasks.Task:
+        return self._blueprint.task
+
+    def logits(self, images: Inputs) -> np.ndarray:
+        """The network's outputs, before any calibration: a row for each image."""
         problems: list[str] = []
-        _, found = self._probabilities_of_readable(images, problems)
+        _, found = self._logits_of_readable(images, problems)
         if problems:
             raise UserError(f"These could not be classified:{listing(problems)}")
         return found
 
-    def predict(self, images: Inputs) -> list[Any]:
-        """Each image's class, by the release's thresholds; or a list, for several labels."""
-        found = self._blueprint.task.predictions(self.probabilities(images), self.classes)
+    def probabilities(self, images: Inputs, groups: Sequence[Any] | None = None) -> np.ndarray:
+        """One row for each image, and one column for each class.
+
+        A model with `task.level=group` takes each image's id in `groups`, and then gives one row
+        for each id, in the order in which they first appear.
+        """
+        return self._probabilities(self.logits(images), groups)
+
+    def predict(self, images: Inputs, groups: Sequence[Any] | None = None) -> list[Any]:
+        """Each row's class, by the release's thresholds; or a list, for several labels."""
+        found = self.task.predictions(self.probabilities(images, groups), self.classes)
         return [each.label for each in found]
 
     def predict_files(
-        self, paths: Sequence[str], problems: list[str]
+        self, paths: Sequence[str], problems: list[str], owners: Mapping[str, str] | None = None
     ) -> list[tuple[str, tasks.Prediction, np.ndarray]]:
-        """Each image or volume with its prediction and probabilities. The rest go in `problems`."""
+        """Each image or volume, or each of their `owners`, with a prediction and probabilities.
+
+        What cannot be read goes in `problems`, and its owner gets no answer.
+        """
         items = self._with_series(paths)
         paths = [each.paths[0] if isinstance(each, Series) else each for each in items]
-        readable, found = self._probabilities_of_readable(items, problems)
-        predictions = self._blueprint.task.predictions(found, self.classes)
-        return list(zip((paths[at] for at in readable), predictions, found, strict=True))
+        readable, logits = self._logits_of_readable(items, problems)
+        names = np.array([owners[path] for path in paths] if owners else paths, object)
+        is_whole = ~np.isin(names[readable], np.delete(names, readable))
+        kept = names[readable][is_whole].tolist()
+        found = self._probabilities(logits[is_whole], kept if owners else None)
+        answered = dict.fromkeys(kept) if owners else kept
+        return list(zip(answered, self.task.predictions(found, self.classes), found, strict=True))
 
     def readable(self, paths: Sequence[str], problems: list[str]) -> list[str]:
         """The files that are images. What is wrong with each other is added to `problems`."""
@@ -111,7 +131,7 @@ class Classifier:
             given,
             name=given.name if data is None else "arrays",
             slices=geometry.slices,
-            exclusive=None if self._blueprint.task.name == tasks.SINGLE_LABEL.name else False,
+            exclusive=None if self.task.name == tasks.SINGLE_LABEL.name else False,
             size=geometry.size,
             channels=geometry.channels,
             fit=geometry.fit,
@@ -126,8 +146,13 @@ class Classifier:
         labels = self._as_our_labels(split, names, 0 if settings.label_separator else UNCERTAIN)
         evaluator, weights = self._on_devices
         split = dataclasses.replace(split, labels=labels)
-        scores = evaluator.score(weights, split, self._blueprint.task)
-        calibration, named = self._blueprint.task.calibration, config.task.positive_class
+        if self.task.pooling and split.groups is None:
+            raise UserError(
+                "This model answers for a whole patient, but nothing says whose each image is. Set "
+                "data.group_column or data.group_pattern."
+            )
+        scores, split = evaluator.score(weights, split, self.task), Cases.of(split, self.task).split
+        calibration, named = self.task.calibration, config.task.positive_class
         positive = calibration.positive if calibration else None
         if named in self.classes and len(self.classes) == 2 and labels.ndim == 1:
             positive = self.classes.index(named)
@@ -167,7 +192,7 @@ class Classifier:
         return dataclasses.replace(own, window=own.window or given)
 
     def _as_our_labels(self, split: Split, names: tuple[str, ...], unnamed: int) -> np.ndarray:
-        if tasks.for_labels(split.labels).name != self._blueprint.task.name:
+        if tasks.for_labels(split.labels).name != self.task.name:
             raise UserError(
                 "Of the model and the data, only one has several labels for an image. Give "
                 "data.label_column and data.label_separator as they were in training."
@@ -183,10 +208,23 @@ class Classifier:
         labels[:, numbers[numbers >= 0]] = split.labels[:, numbers >= 0]
         return labels
 
-    def _probabilities_of_readable(
+    def _probabilities(self, logits: np.ndarray, groups: Sequence[Any] | None) -> np.ndarray:
+        if groups is not None and not (self.task.pooling and len(groups) == len(logits)):
+            raise UserError(
+                "groups needs an id for each image, and a model that was trained with "
+                "task.level=group."
+            )
+        if groups is not None and self.task.pooling and len(logits):
+            owners = in_order_of_appearance(np.array(groups, str))[1]
+            logits = self.task.pooling.logits(
+                logits, owners, self.task.name == tasks.SINGLE_LABEL.name
+            )
+        return self.task.probabilities(logits) if len(logits) else logits
+
+    def _logits_of_readable(
         self, images: Inputs, problems: list[str]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The positions of the images that can be read, and their probabilities."""
+        """The positions of the images that can be read, and their logits."""
         source, (evaluator, weights) = self._as_images(images), self._on_devices
         inspection = Inspection(self._geometry, count=len(source))
         is_readable = np.ones(len(source), bool)
@@ -207,9 +245,7 @@ class Classifier:
         found = evaluator.outputs(weights, read, len(source), "Predicting")
         logits = np.concatenate([np.zeros((0, len(self.classes))), *(each for _, each in found)])
         doubts.refuse(inspection.doubts(self._may_stretch))
-        logits = logits[is_readable]
-        chances = self._blueprint.task.probabilities(logits) if len(logits) else logits
-        return np.flatnonzero(is_readable), chances
+        return np.flatnonzero(is_readable), logits[is_readable]
 
     def _as_images(self, images: Any) -> Images:
         if isinstance(images, str | PathLike):

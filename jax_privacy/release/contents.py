@@ -25,6 +25,9 @@ FOLDER = "release"
 _MODEL_VERSION = 1
 WEIGHTS, MODEL, STATEMENT, PROSE = "model.safetensors", "model.json", "privacy.json", "privacy.md"
 README = "README.md"
+SCORES, SCORES_VERSION, CURVE = "scores.json", 1, "roc.svg"
+# The key of each one's hash in the statement. A release may lack any of them.
+_TEXTS = {README: "readme_sha256", SCORES: "scores_sha256", CURVE: "curve_sha256"}
 # Digests of the public images that the weights, or their parent's, learned without noise.
 PUBLIC_IMAGES = "public_images.digests"
 # privacy.md shows the first of these, and the second is of privacy.md.
@@ -35,7 +38,7 @@ def write(
     folder: Path,
     weights: dict[str, np.ndarray],
     model: dict[str, Any],
-    readme: str,
+    texts: Mapping[str, str],
     facts: Claims,
     public_images: np.ndarray,
 ) -> Statement:
@@ -48,7 +51,9 @@ def write(
     )
     files.write_atomically(folder / WEIGHTS, content)
     files.write_json(folder / MODEL, model, _MODEL_VERSION)
-    files.write_atomically(folder / README, readme)
+    hashes: Any = {_TEXTS[name]: _sha256(text.encode()) for name, text in texts.items()}
+    for name, text in texts.items():
+        files.write_atomically(folder / name, text)
     digests = public_images.tobytes()
     if digests:
         files.write_atomically(folder / PUBLIC_IMAGES, digests)
@@ -56,7 +61,7 @@ def write(
         **facts,
         "weights_sha256": _sha256(content),
         "model_sha256": files.json_sha256(model),
-        "readme_sha256": _sha256(readme.encode()),
+        **hashes,
         "public_images_sha256": _sha256(digests) if digests else None,
     }
     return write_statement(folder, statement)
@@ -162,6 +167,12 @@ class Release:
         self._require_match(WEIGHTS)
         return safetensors.numpy.load_file(self.folder / WEIGHTS)
 
+    def scores(self) -> dict[str, Any] | None:
+        if SCORES not in self.hashes():
+            return None
+        self._require_match(SCORES)
+        return dict(files.read_json(self.folder / SCORES, SCORES_VERSION))
+
     def public_images(self) -> np.ndarray:
         if PUBLIC_IMAGES not in self.hashes():
             return np.zeros(0, "S16")
@@ -169,7 +180,7 @@ class Release:
         return np.fromfile(self.folder / PUBLIC_IMAGES, "S16")
 
     def prose(self, name: str = PROSE) -> str:
-        """The text of a Markdown file, with plain line ends whatever a transfer made of them."""
+        """The text of a file, with plain line ends whatever a transfer made of them."""
         try:
             return (self.folder / name).read_text(encoding="utf-8")
         except (OSError, UnicodeError) as error:
@@ -181,8 +192,7 @@ class Release:
         found: dict[str, Any] = {WEIGHTS: stated.get("weights_sha256")}
         if self.stated.is_sealed:
             found |= {MODEL: stated.get("model_sha256"), PROSE: stated.get("prose_sha256")}
-        if "readme_sha256" in stated:
-            found[README] = stated["readme_sha256"]
+        found |= {name: stated.get(key) for name, key in _TEXTS.items() if key in stated}
         if stated.get("public_images_sha256") is not None:
             found[PUBLIC_IMAGES] = stated["public_images_sha256"]
         return found
@@ -192,7 +202,7 @@ class Release:
         try:
             if name == MODEL:
                 found = files.json_sha256(files.read_json(path, _MODEL_VERSION))
-            elif name in (PROSE, README):
+            elif name in (PROSE, *_TEXTS):
                 found = _sha256(self.prose(name).encode())
             else:
                 found = files.sha256(path)

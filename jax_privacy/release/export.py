@@ -116,6 +116,7 @@ def _metadata(blueprint: Blueprint, release: Release) -> dict[str, str]:
         "task": blueprint.task.name,
         "thresholds": blueprint.task.thresholds(len(blueprint.classes)).tolist(),
         "preprocessing": blueprint.preprocessing.as_json(),
+        **({"pooling": pooling} if (pooling := blueprint.as_json().get("pooling")) else {}),
         **release.stated.guarantee().as_json(),
         "total_epsilon": stated.get(
             "total_epsilon", release.stated.guarantee().as_json()["epsilon"]

@@ -50,6 +50,8 @@ def _protection(facts: Statement) -> str:
         f"{opening} was trained with differential privacy, which limits what it can reveal about "
         f"any one {_record(facts)} in its training data."
     )
+    if facts.get("scores_held_out"):
+        text += " Those who were set aside to score it have the same protection."
     if facts["unit"] == "image":
         return f"{text} A person with several images in that data is protected less."
     return (
@@ -122,7 +124,7 @@ def _large_delta(facts: Statement) -> list[str]:
 
 def _gaps(facts: Statement) -> list[str]:
     gaps = [
-        "The images that were set aside to score models, and the scores.",
+        "The exact scores that the owner has, which are not in this release.",
         "The data itself, the owner's working files, and any other use of the same data.",
         "What the model learns of people in general, which applies to anyone, in the data or not.",
     ]

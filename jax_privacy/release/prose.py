@@ -78,6 +78,12 @@ def _promise(facts: Statement, guarantee: Guarantee) -> Section:
     paragraphs = [opening, meaning]
     if any(other["name"] == statistics.CALIBRATION for other in facts["other_mechanisms"]):
         paragraphs.append("The same guarantee covers the calibration and thresholds in model.json.")
+    if facts.get("scores_held_out"):
+        paragraphs.append(
+            "It covers the held-out records too, and scores.json. A record is either trained on or "
+            "held out, by a rule that depends on that record alone. The held-out ones entered only "
+            "one set of noisy counts, under the same sampling and noise as the training records."
+        )
     if facts["num_examples_source"] == "counted":
         includes_others = facts["pretrained"] or facts["sweep"] or facts["ledger"]
         where = ", here or by a run that is included," if includes_others else ""
@@ -161,8 +167,9 @@ def _sweep(sweep: ListedTotal) -> Section:
     text = (
         f"This run is one of {sweep['runs']:,} that a sweep had planned or begun on "
         f"{sweep['date']}. Together they spend at most {Guarantee.from_json(sweep)}, which holds "
-        "even if this model was picked by comparing them. It does not cover a record that is "
-        "evaluation data in any of them, as in cross-validation."
+        "even if this model was picked by comparing their releases. It does not cover the exact "
+        "scores in the sweep's tables, or a choice by those, for a record that any run held out, "
+        "as in cross-validation."
     )
     return "The sweep that it came from", [text], []
 
@@ -171,8 +178,7 @@ def _ledger(ledger: ListedTotal) -> Section:
     whose = "the automatic ledger for its data's path" if ledger["is_automatic"] else "its ledger"
     paragraphs = [
         f"On {ledger['date']}, {whose} counted {ledger['runs']:,} run(s), searches and audits. "
-        f"Together they spend at most {Guarantee.from_json(ledger)}. Later entries add to that. "
-        "It does not cover a record that is evaluation data in any of them."
+        f"Together they spend at most {Guarantee.from_json(ledger)}. Later entries add to that."
     ]
     if limit := ledger["limit"]:
         text = f"The ledger has a limit of ε = {limit['epsilon']:g} at δ = {limit['delta']}."
@@ -206,10 +212,16 @@ def _all_runs(facts: Statement) -> Section:
 def _search(search: Search, facts: Statement) -> Section:
     chosen = (
         f"This model was picked from {search['candidates']:,} setting(s), by its "
-        f"{search['metric']} on validation data. That data has no guarantee, and the choice "
-        "depends on it."
+        f"{search['metric']} on validation data. "
     )
-    method = "Every run of the search is composed into the ε above, so their scores may be shown."
+    chosen += (
+        "Those scores had noise, so the guarantee covers that data and the choice."
+        if facts.get("scores_held_out")
+        else "That data has no guarantee, and the choice depends on it."
+    )
+    method = (
+        "Every run of the search is composed into the ε above, so each one's release may be shown."
+    )
     if "selection" in facts:
         method = (
             "The search used random stopping (Papernot and Steinke 2022): a Poisson number of "

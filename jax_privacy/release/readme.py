@@ -1,7 +1,11 @@
 """A release's README: how a stranger runs the model, with neither JAX nor this package."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from jax_privacy.data.images.picture import applies_to_eight_bits
 from jax_privacy.models.networks.custom import Custom
+from jax_privacy.release import card
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.tasks import SINGLE_LABEL
 
@@ -18,6 +22,8 @@ _PAGE = """# An image classifier, trained with jax-privacy-images
 
 `privacy.md` says whether this model may be released, and what its privacy guarantee covers.
 `model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
+
+{card}
 
 ## With jax-privacy-images
 
@@ -80,6 +86,8 @@ _PAGE_FOR_VOLUMES = """# A classifier of volumes, trained with jax-privacy-image
 
 `privacy.md` says whether this model may be released, and what its privacy guarantee covers.
 `model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
+
+{card}
 
 ## With jax-privacy-images
 
@@ -149,19 +157,54 @@ _PAGE_FOR_FEATURES = """# A classifier of feature vectors, trained with jax-priv
 `privacy.md` says whether this model may be released, and what its privacy guarantee covers.
 `model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
 
+{card}
+
+## Using it
+
 Check it with `jax-privacy verify FOLDER`. In Python, `jax_privacy.load_model(FOLDER).predict(x)`
 takes a float array of shape (any count, {length:,}). Ask its owner how to make those features.
 """
+_POOLING = """
+## One answer for each patient
+
+The thresholds and the scores are for all the images of one patient, taken together. `predict` takes
+a table, or a folder for each patient. With ONNX, pool each patient's rows of `probabilities` like
+this before you compare them with the thresholds:
+
+```python
+def pool(rows):
+    p = np.clip(np.asarray(rows, np.float64), 1e-30, 1 - 1e-7)
+    evidence = {evidence}
+    pooled = evidence.mean(axis=0) + {share} * (evidence.max(axis=0) - evidence.mean(axis=0))
+    return {chances}
+```
+"""
 
 
-def text(blueprint: Blueprint) -> str:
-    inputs = blueprint.preprocessing
+def text(blueprint: Blueprint, scores: Mapping[str, Any] | None = None) -> str:
+    page, pooling = _page(blueprint, card.text(blueprint, scores)), blueprint.task.pooling
+    if not pooling:
+        return page
+    evidence, chances = "np.log(p) - np.log1p(-p)", "1 / (1 + np.exp(-pooled))"
+    if blueprint.task.name == SINGLE_LABEL.name:
+        chances = "np.exp(pooled) / np.exp(pooled).sum()"
+        evidence = "np.log(p) - np.log(p).mean(axis=1, keepdims=True)"
+        if pooling.negative is not None:
+            evidence = f"np.log(p / p[:, [{pooling.negative}]])"
+    return page + _POOLING.format(
+        evidence=evidence, share=pooling.share_of_maximum, chances=chances
+    )
+
+
+def _page(blueprint: Blueprint, its_card: str) -> str:
+    inputs, count = blueprint.preprocessing, len(blueprint.classes)
     if not inputs.size:
-        return _PAGE_FOR_FEATURES.format(count=len(blueprint.classes), length=inputs.channels)
+        return _PAGE_FOR_FEATURES.format(count=count, length=inputs.channels, card=its_card)
     (height, width), window = inputs.loaded_size, inputs.window
     is_single = blueprint.task.name == SINGLE_LABEL.name
     shared = {
-        "count": len(blueprint.classes),
+        "count": count,
+        "card": its_card,
         "config": " --config=ITS_CONFIG" if isinstance(blueprint.architecture, Custom) else "",
         "height": height,
         "width": width,

@@ -9,14 +9,25 @@ from typing import Any
 
 import safetensors
 
-from jax_privacy.core import claims
+from jax_privacy.core import claims, held_out
 from jax_privacy.core.plan import Plan
 from jax_privacy.errors import UserError
+from jax_privacy.measuring.noisy_scores import NoisyScores
 from jax_privacy.models.loading import require_same_weights
 from jax_privacy.models.networks.custom import Custom
-from jax_privacy.release import prose
+from jax_privacy.release import card, prose
 from jax_privacy.release.blueprint import Blueprint
-from jax_privacy.release.contents import MODEL, PROSE, STATEMENT, WEIGHTS, Release, statement_sha256
+from jax_privacy.release.contents import (
+    CURVE,
+    MODEL,
+    PROSE,
+    README,
+    SCORES,
+    STATEMENT,
+    WEIGHTS,
+    Release,
+    statement_sha256,
+)
 from jax_privacy.stored.releases import Stated
 
 # Versions of dp-accounting differ this much in an ε.
@@ -26,7 +37,7 @@ _LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|.*:Zone\.Identif
 
 
 def faults(release: Release) -> list[str]:
-    found = statement_faults(release) or _model_faults(release)
+    found = statement_faults(release) or _model_faults(release) or _score_faults(release)
     if release.stated.is_sealed:
         found += [f"{name} is not a file of the release" for name in _other_files(release)]
     return found
@@ -80,13 +91,16 @@ def _wrong_claims(stated: Stated, plan: Plan) -> list[str]:
     ]
 
 
-def _agree(stated: Any, expected: Any) -> bool:
+def _agree(stated: Any, expected: Any, margin: float = 0) -> bool:
     if isinstance(expected, dict) and isinstance(stated, dict):
         return stated.keys() == expected.keys() and all(
-            _agree(stated[key], value) for key, value in expected.items()
+            _agree(stated[key], value, margin) for key, value in expected.items()
         )
+    if margin and isinstance(expected, list) and isinstance(stated, list):
+        pairs = zip(stated, expected, strict=False)
+        return len(stated) == len(expected) and all(_agree(*pair, margin) for pair in pairs)
     if isinstance(expected, float) and isinstance(stated, float):
-        return math.isclose(stated, expected, rel_tol=_TOLERANCE)
+        return math.isclose(stated, expected, rel_tol=_TOLERANCE, abs_tol=margin)
     return bool(stated == expected)
 
 
@@ -121,6 +135,25 @@ def _model_faults(release: Release) -> list[str]:
         require_same_weights(blueprint.model().shapes, release.weights(), WEIGHTS)
     except Exception as error:  # Wrong values in a model.json can fail anywhere in a network.
         return [f"{MODEL} does not describe the weights: {error}"]
+    return []
+
+
+def _score_faults(release: Release) -> list[str]:
+    """Whether every score follows from the noisy counts, with the noise of the plan."""
+    plan, scores = Plan.from_json(release.statement()), release.scores()
+    if plan.scores_held_out != bool(scores):
+        return [f"{SCORES} must be there exactly when the plan pays for it"]
+    if not scores:
+        return []
+    try:
+        expected = NoisyScores.from_json(scores, held_out.noise_of(plan.own_events)).as_json()
+    except (LookupError, TypeError, AttributeError, ValueError):
+        return [f"{SCORES} is incomplete or damaged"]
+    if not _agree(scores, expected, _TOLERANCE):
+        return [f"{SCORES} has figures that do not follow from its noisy counts and the plan"]
+    is_drawn = not scores["roc"] or release.prose(CURVE) == card.curve(scores)
+    if not (is_drawn and card.results(scores) in release.prose(README)):
+        return [f"{README} or {CURVE} does not say what {SCORES} does"]
     return []
 
 

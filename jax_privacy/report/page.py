@@ -5,10 +5,11 @@ import re
 from typing import Any
 
 import jinja2
+from markupsafe import Markup
 
 from jax_privacy.core.accounting import Guarantee
 from jax_privacy.core.claims import Statement
-from jax_privacy.release import prose
+from jax_privacy.release import card, prose
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.report import charts
 from jax_privacy.tasks import Scores, quality
@@ -35,11 +36,19 @@ def render(
     figures: quality.Quality,
     blueprint: Blueprint,
     stated: Statement,
+    released: dict[str, Any] | None = None,
 ) -> str:
     return _TEMPLATES.get_template("report.html").render(
         **_privacy(stated),
         scores=scores,
         in_words=quality.in_words,
+        titles=quality.TITLES,
+        released=released,
+        about=released and card.about(released),
+        curve=Markup(card.curve(released)) if released and released["roc"] else "",
+        cases=f"{stated['particulars']['person'] or 'group'}s"
+        if blueprint.task.pooling
+        else "images",
         **(_measurements(rows, scores, figures, blueprint) if scores else {}),
     )
 

@@ -266,6 +266,14 @@ _DATA = (
         may_change=True,
     ),
     Setting(
+        "data.report_values",
+        (),
+        "The values of those columns that a release may name, as `sex:female,sex:male`. A column "
+        "with none here has its own, and is refused if any is rare",
+        (lambda values: all(":" in str(x) for x in values), "a list such as sex:female,sex:male"),
+        may_change=True,
+    ),
+    Setting(
         "data.images_per_group",
         8,
         "The most images of one group in one update, drawn afresh each time. A smaller group "
@@ -274,6 +282,13 @@ _DATA = (
     ),
 )
 _TASK = (
+    Setting(
+        "task.level",
+        "image",
+        "`group` gives [one answer for each patient](own-images.md#one-answer-for-each-patient), "
+        "and sets the thresholds and the scores by those",
+        one_of("image", "group"),
+    ),
     Setting(
         "task.balance",
         False,
@@ -507,6 +522,13 @@ _PRIVACY = (
         None,
         "[Rounds each noisy sum](privacy.md#the-argument), so that its last bits show nothing. "
         "Unset, it is on for private data",
+        kind=bool,
+    ),
+    Setting(
+        "privacy.release_scores",
+        None,
+        "Puts [noisy scores](privacy.md#scores-under-the-guarantee) of the held-out records in the "
+        "release, at no cost to training. Unset, it is on for private data",
         kind=bool,
     ),
     Setting(

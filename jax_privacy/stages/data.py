@@ -91,14 +91,15 @@ class Data:
         found, rules = asked.load(settings), dataclasses.asdict(settings.rules)
         kept = earlier or Kept(settled={}, rules=rules, has_earlier_defaults=False)
         kept = {**kept, "settled": settling.chosen(given, found.overview) | kept["settled"]}
+        config = settling.with_values(asked.config, kept["settled"])
         doubts = (
             *settling.doubts(given, found.overview),
-            *from_config.doubts_about_the_task(given, found),
+            *from_config.doubts_about_the_task(config, found),
             *from_config.doubts_about_the_inputs(given, pretrained),
         )
         return cls(
             asked=asked,
-            config=settling.with_values(asked.config, kept["settled"]),
+            config=config,
             kept=kept,
             settings=settings,
             pretrained=pretrained,
@@ -110,7 +111,7 @@ class Data:
             classes_are_declared=found.classes_are_declared,
             image_shape=found.image_shape,
             slices=found.slices,
-            task=tasks.for_labels(found.train.labels),
+            task=from_config.task(config, found),
             positive_class=from_config.positive_class(given, found),
             merges_copies=found.merges_copies,
             doubts=doubts,
@@ -127,6 +128,12 @@ class Data:
     @functools.cached_property
     def lineage(self) -> Lineage:
         return Lineage(self.config, self.group_name)
+
+    @property
+    def subgroups(self) -> dict[str, list[str]]:
+        """The names that released scores are broken down by, where a new run has no doubts."""
+        found = from_config.subgroup_names(self.config, self.gate.for_the_owner())
+        return {column: names.common for column, names in found.items()}
 
     @property
     def fingerprint(self) -> str:

@@ -1,11 +1,15 @@
 """From a config and its data to the model, the views and the optimiser."""
 
+import dataclasses
 import fnmatch
 import inspect
+from collections.abc import Iterator
 
+import numpy as np
 import optax
 from ml_collections import ConfigDict
 
+from jax_privacy import tasks
 from jax_privacy.core.plan import Plan
 from jax_privacy.data.augment import Augmentation, Preprocessing
 from jax_privacy.data.dataset import Dataset
@@ -19,7 +23,8 @@ from jax_privacy.models.networks.custom import Custom
 from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.settings.flat import nest, storable
 from jax_privacy.stages import planning
-from jax_privacy.tasks import calibration
+from jax_privacy.tasks import calibration, subgroups
+from jax_privacy.tasks.pooling import Pooling
 from jax_privacy.training import optimizer
 from jax_privacy.training.layout import Layout
 
@@ -158,13 +163,95 @@ def positive_class(config: ConfigDict, data: Dataset) -> int | None:
     return calibration.positive_by_name(names) if is_binary else None
 
 
+def task(config: ConfigDict, data: Dataset) -> tasks.Task:
+    found = tasks.for_labels(data.train.labels)
+    if config.task.level == "image":
+        return found
+    if data.train.groups is None:
+        raise UserError(
+            "task.level is group, but nothing says whose each image is. Set data.group_column or "
+            "data.group_pattern."
+        )
+    positive = positive_class(config, data)
+    negative = calibration.negative_by_name(data.classes) if positive is None else 1 - positive
+    return dataclasses.replace(found, pooling=Pooling(negative))
+
+
+def subgroup_names(config: ConfigDict, data: Dataset) -> dict[str, subgroups.Names]:
+    """For each column of data.report_by, if scores are released."""
+    if not (config.privacy.release_scores and config.privacy.mode == "private"):
+        return {}
+    splits, found = [data.train] + ([data.evaluation] if data.evaluation else []), {}
+    records = np.concatenate([x.digests if x.groups is None else x.groups for x in splits])
+    declared = [str(each).partition(":") for each in config.data.report_values]
+    for column in data.train.attributes:
+        cells = np.concatenate([split.attributes[column] for split in splits])
+        listed = list(dict.fromkeys(value for name, _, value in declared if name == column))
+        found[column] = (
+            subgroups.Names(listed, []) if listed else subgroups.for_a_release(cells, records)
+        )
+    if unknown := [name for name, _, _ in declared if name not in found]:
+        raise UserError(f"data.report_values names {unknown[0]}, which is not in data.report_by.")
+    return found
+
+
 def doubts_about_the_task(config: ConfigDict, data: Dataset) -> list[str]:
+    return [
+        *_unknown_positive(config, data),
+        *_groups_at_odds(config, data),
+        *_rare_subgroups(config, data),
+    ]
+
+
+def _unknown_positive(config: ConfigDict, data: Dataset) -> Iterator[str]:
     is_binary = data.train.labels.ndim == 1 and len(data.classes) == 2
-    if positive_class(config, data) is not None or not (is_binary and config.task.sensitivity):
-        return []
-    problem = "task.sensitivity is set, but the classes' names do not tell which is to be found."
-    answers = ((f"To find {x!r}", flag("task.positive_class", x)) for x in data.classes[::-1])
-    return [choices(problem, *answers)]
+    if positive_class(config, data) is None and is_binary and config.task.sensitivity:
+        problem = (
+            "task.sensitivity is set, but the classes' names do not tell which is to be found."
+        )
+        answers = ((f"To find {x!r}", flag("task.positive_class", x)) for x in data.classes[::-1])
+        yield choices(problem, *answers)
+
+
+def _groups_at_odds(config: ConfigDict, data: Dataset) -> Iterator[str]:
+    if not (pooling := task(config, data).pooling):
+        return
+    names = [
+        split.name(at)
+        for split in filter(None, (data.train, data.evaluation))
+        for at in np.flatnonzero(pooling.is_at_odds(split.labels, split.record_numbers)).tolist()
+    ]
+    if names:
+        yield (
+            "task.level is group, but some groups have images of two classes, and neither means "
+            "that nothing was found. Of two classes, name the finding in task.positive_class; or "
+            f"give each a column of its own. Such as:{listing(names, 3)}"
+        )
+
+
+def _rare_subgroups(config: ConfigDict, data: Dataset) -> Iterator[str]:
+    found = subgroup_names(config, data)
+    if not (rare := [f"{column}: {x}" for column, names in found.items() for x in names.rare]):
+        return
+    problem = (
+        f"These values of data.report_by have fewer than {subgroups.FEWEST_RECORDS} records, so to "
+        f"name them in the released scores would show that someone has them:{listing(rare, 10)}\n"
+    )
+    values = [
+        f"{column}:{x}" for column, names in found.items() if names.rare for x in names.common
+    ]
+    values += config.data.report_values
+    listed = repr(tuple(values)) if any("," in x for x in values) else ",".join(values)
+    has_common = all(names.common for names in found.values())
+    named = (
+        "If you would have listed these without seeing the data",
+        flag("data.report_values", listed),
+    )
+    yield choices(
+        f"{problem}Declare the values to name, and the rest are counted together.",
+        *[named] * has_common,
+        ("To release no scores", flag("privacy.release_scores", "false")),
+    )
 
 
 def doubts_about_the_inputs(config: ConfigDict, start: Pretrained | None) -> list[str]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ml_collections import ConfigDict
 
 from jax_privacy import console
-from jax_privacy.core import mechanisms, statistics
+from jax_privacy.core import held_out, mechanisms, statistics
 from jax_privacy.core.accounting import MOST_STEPS, NOISE_RANGE, Event, Spend, sigma_for
 from jax_privacy.core.plan import RECORD_COUNT, Plan
 from jax_privacy.data import dataset, doubts
@@ -23,6 +23,7 @@ from jax_privacy.release.contents import Release
 from jax_privacy.settings import validate
 from jax_privacy.settings.rules import batch_schedule
 from jax_privacy.stages import settling
+from jax_privacy.stages.forecast import Forecast
 from jax_privacy.stages.lineage import Lineage
 from jax_privacy.stages.solve import solve
 
@@ -172,8 +173,9 @@ def solution(config: ConfigDict, count: int, prior: tuple[Spend, ...]) -> Plan:
                 f"but there are {count:,}. Lower it, or set training.cap_batch_size=true."
             )
     if privacy.tan_batch_size:
-        found = _scaled_down(found, privacy.tan_batch_size)
-    return found
+        return _scaled_down(found, privacy.tan_batch_size)
+    is_scored = privacy.release_scores and found.noise_multiplier and found.steps
+    return dataclasses.replace(found, scores_held_out=bool(is_scored))
 
 
 def _steps_for(plan: Plan, epochs: float) -> int:
@@ -198,6 +200,7 @@ def describe(plan: Plan, config: ConfigDict, data: Overview) -> str:
     is_capped = rate < config.optimizer.learning_rate and config.optimizer.transform is None
     bands = f", in {plan.bands} bands" if plan.bands > 1 else ""
     records = f"groups by {unit.name}" if unit.name else "images"
+    scores, forecast = [held_out.SCORES] * plan.scores_held_out, Forecast.of(plan, data.class_sizes)
     rows = {
         "guarantee": "none: this is a TAN trial" if config.privacy.tan_batch_size else "",
         "privacy": str(plan.guarantee),
@@ -210,7 +213,8 @@ def describe(plan: Plan, config: ConfigDict, data: Overview) -> str:
         "noise": f"σ = {plan.noise_multiplier}{bands}",
         "learning rate": f"{rate:.4g}, where optimizer.max_noise_step caps it" if is_capped else "",
         "clip norm": str(plan.clip_norm or "none"),
-        "ε also covers": ", ".join(other.name for other in plan.others),
+        "ε also covers": ", ".join([*(x.name for x in plan.others), *scores]),
+        "forecast": forecast.in_a_line() if forecast else "",
     }
     return "\n".join(f"{name:<14}{value}" for name, value in rows.items() if value)
 

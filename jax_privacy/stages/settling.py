@@ -28,6 +28,11 @@ def chosen(config: ConfigDict, data: Overview) -> dict[str, Any]:
         found["privacy.hide_size"] = not data.public and privacy.solve_for == "noise_multiplier"
     if privacy.round_noise is None:
         found["privacy.round_noise"] = not data.public
+    if privacy.release_scores is None:
+        # A hold-out that happens to be empty is scored too, or the release would show that it is.
+        has_split = config.data.holdout or any(each.held_out for each in data.class_sizes)
+        is_scored = has_split and config.data.eval_split != "none"
+        found["privacy.release_scores"] = bool(is_scored and not data.public)
     if privacy.delta is None and data.public:
         found["privacy.delta"] = USUAL_DELTA
     return found
@@ -51,6 +56,8 @@ def delta(config: ConfigDict, records: int) -> float:
 def doubts(config: ConfigDict, data: Overview) -> list[str]:
     """`config` is as it was given, before `chosen`. A run without noise has nothing to protect."""
     privacy = config.privacy
+    if data.public and privacy.release_scores:
+        return [*data.doubts, "privacy.release_scores is for private data. Leave it unset."]
     if data.public or privacy.mode != "private":
         return list(data.doubts)
     found = [*data.doubts, *data.class_doubts]

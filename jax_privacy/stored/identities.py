@@ -12,6 +12,7 @@ _EARLIER_DEFAULTS: dict[str, Any] = {
     "privacy.hide_size": False,
     "privacy.statistics_noise_multiplier": 30.0,
     "privacy.round_noise": False,
+    "privacy.release_scores": False,
     "data.slices": 0,
     "data.name": "sample",
 }

@@ -32,6 +32,8 @@ class RunRecord(Identity, Entered):
     evaluation: str | None
     # The statistics that were drawn before their answers were stored.
     drawn: list[str]
+    # The names of the groups that its scores are released by, for each column of data.report_by.
+    subgroups: dict[str, list[str]]
     # For `resuming`, in a record that it has yet to pass.
     unchecked: NotRequired[bool]
 
@@ -60,7 +62,7 @@ def record(folder: Path) -> RunRecord | None:
     version, found = files.read_versioned(folder / RECORD, RECORD_VERSION)
     if version == RECORD_VERSION:
         return cast(RunRecord, identities.current(found))
-    found |= {"automatic_ledger": None, "drawn": _drawn_by(folder)}
+    found |= {"automatic_ledger": None, "drawn": _drawn_by(folder), "subgroups": {}}
     if version == 3:
         return cast(RunRecord, identities.current(found))
     found = {"evaluation": "", "id": "", "ledger": None, "merges_copies": False, **found}

@@ -43,5 +43,5 @@ def index(folder: Path) -> Any:
 def search(folder: Path) -> Any:
     version, found = files.read_versioned(folder / SEARCH, SEARCH_VERSION)
     upgrade = identities.current if version >= 2 else identities.up_to_0_2
-    unstated = {"automatic_ledger": None, "is_entered": True}
+    unstated: Any = {"automatic_ledger": None, "is_entered": True, "subgroups": {}}
     return {**unstated, **found, "rows": list(map(upgrade, found["rows"]))}

@@ -27,10 +27,16 @@ _NOTHING_FOUND = re.compile(
 )
 
 
+def negative_by_name(classes: Sequence[str]) -> int | None:
+    """The one class, if there is just one, with a name such as "normal" or "no finding"."""
+    found = [at for at, name in enumerate(classes) if _NOTHING_FOUND.fullmatch(name.casefold())]
+    return found[0] if len(found) == 1 else None
+
+
 def positive_by_name(classes: Sequence[str]) -> int | None:
-    """Of two classes, the other one, if just one has a name such as "normal" or "no finding"."""
-    is_negative = [bool(_NOTHING_FOUND.fullmatch(name.casefold())) for name in classes]
-    return is_negative.index(False) if sorted(is_negative) == [False, True] else None
+    """Of two classes, the one that is not that."""
+    negative = negative_by_name(classes)
+    return 1 - negative if negative is not None and len(classes) == 2 else None
 
 
 @dataclasses.dataclass(frozen=True)

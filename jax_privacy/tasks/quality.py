@@ -1,20 +1,28 @@
 """How good a model is, in figures that a rare class cannot flatter, with their intervals."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 import numpy as np
 
-from jax_privacy.tasks import resampling
+from jax_privacy.tasks import resampling, subgroups
 from jax_privacy.tasks.answers import Answers, Counts
 from jax_privacy.tasks.calibration import RARE_SHARE, positive_by_name
 from jax_privacy.tasks.task import Scores, finite_or_none
 
 _MOST_CLASSES_LISTED = 200
-_MOST_VALUES_LISTED = 20
-_NUMBER = re.compile(r"-?\d+([.,]\d+)?")
-_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
+_MOST_VALUES_LISTED = 50
+# A figure whose interval is wider than this says only that there are too few cases.
+WIDEST, TOO_FEW = 0.5, "too few cases"
+TITLES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "precision": "Precision",
+    "calibration_error": "Calibration error",
+}
 
 
 class Figures(TypedDict):
@@ -82,7 +90,7 @@ def assess(
         intervals=intervals,
         positive_class=None if positive is None else classes[positive],
         commonest_class_accuracy=baseline,
-        shortcoming=_shortcoming(answers, intervals, baseline),
+        shortcoming=_shortcoming(answers, counts, intervals, baseline),
         per_class=_per_class(counts, classes) if len(classes) <= _MOST_CLASSES_LISTED else {},
         by={name: _breakdown(answers, records, cells) for name, cells in attributes.items()},
     )
@@ -91,7 +99,7 @@ def assess(
 def in_words(figures: Mapping[str, Any], name: str) -> str:
     """One figure with its interval."""
     if figures[name] is None:
-        return "not measured"
+        return str(figures.get("left_out", {}).get(name, "not measured"))
     shown = "{:.3f}" if name == "auc" else "{:.1%}"
     ends = " to ".join(map(shown.format, figures["intervals"].get(name, ())))
     return shown.format(figures[name]) + (f" ({ends})" if ends else "")
@@ -126,7 +134,7 @@ def _commonest_class_accuracy(answers: Answers) -> float:
 
 
 def _shortcoming(
-    answers: Answers, intervals: dict[str, list[float]], baseline: float
+    answers: Answers, counts: Counts, intervals: dict[str, list[float]], baseline: float
 ) -> str | None:
     if "balanced_accuracy" not in intervals:
         return None
@@ -140,9 +148,13 @@ def _shortcoming(
         return f"As far as these images show, this model does no better than always {habit}."
     # A model that finds the rare classes gives up accuracy on purpose, which is no fault.
     if intervals["accuracy"][0] <= baseline and lowest < chance + (1 - chance) / 5:
+        sizes = counts.true_yes + counts.false_no
+        rarest = np.where(sizes > 0, sizes, np.inf).argmin()
+        found, called = counts.true_yes[rarest], counts.true_yes[rarest] + counts.false_yes[rarest]
         return (
             f"By accuracy, this model does no better than always {habit}, which scores "
-            f"{baseline:.1%}. It misses most images of the rarer classes."
+            f"{baseline:.1%}. Of the rarest, it finds {found / sizes[rarest]:.0%}, and "
+            f"{found / max(called, 1):.0%} of its alarms are right."
         )
     return None
 
@@ -150,39 +162,18 @@ def _shortcoming(
 def _breakdown(
     answers: Answers, records: np.ndarray, cells: np.ndarray
 ) -> dict[str, dict[str, Any]]:
-    found = {}
-    for value, taken in _subgroups(cells).items():
-        own = answers.taking(taken)
+    masks, found = subgroups.for_the_owner(cells, records), {}
+    largest = sorted(masks, key=lambda value: -masks[value].sum())[:_MOST_VALUES_LISTED]
+    for value in (each for each in masks if each in largest):
+        own = answers.taking(taken := masks[value])
         counts = counted(own)
+        intervals = resampling.intervals(own, counts, records[taken])
+        vague = [name for name, (low, high) in intervals.items() if high - low > WIDEST]
         found[value] = {
             "images": int(taken.sum()),
             **_figures(own, counts),
-            "intervals": resampling.intervals(own, counts, records[taken]),
+            **dict.fromkeys(vague),
+            "intervals": {name: x for name, x in intervals.items() if name not in vague},
+            "left_out": dict.fromkeys(vague, TOO_FEW),
         }
     return found
-
-
-def _subgroups(cells: np.ndarray) -> dict[str, np.ndarray]:
-    """By value. Numbers and dates with many values go by quartile; of other text, the commonest."""
-    values, sizes = np.unique(cells[cells != ""], return_counts=True)
-    found = {
-        value: cells == value for value in sorted(values[np.argsort(-sizes)[:_MOST_VALUES_LISTED]])
-    }
-    has_many = len(values) > _MOST_VALUES_LISTED // 2
-    if has_many and all(map(_NUMBER.fullmatch, values)):
-        numbers = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
-        found = {f"{numbers[x].min():g} to {numbers[x].max():g}": x for x in _quartiles(numbers)}
-    elif has_many and all(map(_DATE.fullmatch, values)):
-        days = np.array([cell[:10] for cell in cells], object)
-        order = np.array([float(day.replace("-", "") or "nan") for day in days])
-        found = {f"{days[x].min()} to {days[x].max()}": x for x in _quartiles(order)}
-    found["(blank)"] = cells == ""
-    found["(others)"] = ~np.any([*found.values()], axis=0)
-    return {value: taken for value, taken in found.items() if taken.any()}
-
-
-def _quartiles(numbers: np.ndarray) -> list[np.ndarray]:
-    """A mask for each that is not empty. A NaN is in none."""
-    quarters = np.digitize(numbers, np.nanquantile(numbers, [0.25, 0.5, 0.75]), right=True)
-    masks = [(quarters == quarter) & ~np.isnan(numbers) for quarter in range(4)]
-    return [each for each in masks if each.any()]

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from jax_privacy.tasks.calibration import Aims, Calibration, Calibrator
+from jax_privacy.tasks.pooling import Pooling
 
 
 class Metrics(TypedDict):
@@ -48,6 +49,8 @@ class Task(abc.ABC):
     name: ClassVar[str]
 
     calibration: Calibration | None = None
+    # With it, a group of images has one label, prediction and score. Training stays by image.
+    pooling: Pooling | None = None
 
     @abc.abstractmethod
     def targets(self, labels: jax.Array, classes: int) -> jax.Array:

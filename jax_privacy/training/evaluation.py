@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,9 +18,27 @@ from jax_privacy.models.model import Mode, Model, Weights
 from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import Devices, on_cpu
 from jax_privacy.tasks import Scores, Task
+from jax_privacy.tasks.pooling import in_order_of_appearance
 
 Reader = Callable[[np.ndarray], np.ndarray]
+Summary = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _PIXELS_AT_ONCE = 16 * 112 * 112
+
+
+class Cases(NamedTuple):
+    """What a task answers for: each image, or each group under its first image's name."""
+
+    split: Split
+    # The number of each image's case.
+    of_image: np.ndarray
+
+    @classmethod
+    def of(cls, split: Split, task: Task) -> "Cases":
+        if not task.pooling:
+            return cls(split, np.arange(len(split)))
+        firsts, owners = in_order_of_appearance(split.record_numbers)
+        labels = task.pooling.labels(split.labels, owners)
+        return cls(dataclasses.replace(split.taking(firsts), labels=labels), owners)
 
 
 @dataclasses.dataclass
@@ -64,15 +82,19 @@ class Evaluator:
                 yield positions, found.reshape(rows, *found.shape[2:])[: len(positions)]
 
     def score(self, weights: Weights, split: Split, task: Task) -> Scores:
-        return task.scores(self.summaries(weights, split, task.outcomes), split.labels)
+        """With a row for each of the split's `Cases`."""
+        outcomes = self.summaries(weights, split, task, task.outcomes)
+        return task.scores(outcomes, Cases.of(split, task).split.labels)
 
-    def summaries(
-        self,
-        weights: Weights,
-        split: Split,
-        summary: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    ) -> np.ndarray:
-        """On every host, the row that `summary` makes of each image's logits and label."""
+    def summaries(self, weights: Weights, split: Split, task: Task, summary: Summary) -> np.ndarray:
+        """On every host, the row that `summary` makes of each case's logits and label."""
+        if not task.pooling:
+            return self._of_images(weights, split, summary)
+        cases, logits = Cases.of(split, task), self._of_images(weights, split, lambda x, _: x)
+        pooled = task.pooling.logits(logits, cases.of_image, is_single=split.labels.ndim == 1)
+        return summary(pooled, cases.split.labels)
+
+    def _of_images(self, weights: Weights, split: Split, summary: Summary) -> np.ndarray:
         one = summary(np.zeros((1, *self.model.output_shape)), split.labels[:1])
         rows = np.zeros((len(split), one.shape[1]), np.float32)
         for positions, logits in self.outputs(weights, split.read, len(split)):

@@ -9,7 +9,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from jax_privacy.core import limit
-from jax_privacy.data import dataset
+from jax_privacy.data import dataset, sides
 from jax_privacy.data.settings import DataSettings, Rules
 from jax_privacy.errors import UserError
 from jax_privacy.jobs import sameness
@@ -28,10 +28,19 @@ from jax_privacy.tasks.single_label import MOST_CLASSES_KEPT
 
 # Whether more is better (1) or less is (-1).
 METRICS = {"accuracy": 1, "balanced_accuracy": 1, "auc": 1, "loss": -1}
-_SHARED_PRIVACY = ("mode", "delta", "seed", "hide_size", "round_noise", "ledger", "total_epsilon")
+_SHARED_PRIVACY = (
+    "mode",
+    "delta",
+    "seed",
+    "hide_size",
+    "round_noise",
+    "release_scores",
+    "ledger",
+    "total_epsilon",
+)
 # These change how the model sees an image, and not what the records are.
 _FREE_DATA = ("image_size", "loaded_size", "channels", "mean", "std", "fit", "window",
-              "images_per_group", "report_by")  # fmt: skip
+              "images_per_group", "report_by", "report_values")  # fmt: skip
 
 
 @dataclasses.dataclass
@@ -87,6 +96,14 @@ class Request:
         config = self.experiment.rows[row].with_settings(self.splits[is_test]).config
         return Data.of(Asked(config, kept=self._kept(row), load=self._load))
 
+    def test_data(self, row: int) -> Data:
+        """A private record that helps to choose the model is not scored a second time."""
+        data, used = self.data(row, is_test=True), self.data(row).gate.for_the_owner().evaluation
+        if data.is_public or used is None:
+            return data
+        gate = data.gate.mapped(lambda train: train, lambda test: sides.without(test, used))
+        return dataclasses.replace(data, gate=gate)
+
     @functools.cached_property
     def configs(self) -> list[ConfigDict]:
         """The rows', with the settings that were left to the data."""
@@ -104,7 +121,7 @@ class Request:
     def check(self) -> list[Identity]:
         """Reads the data, and returns for each row what must not change while the search lasts."""
         found: list[Identity] = []
-        first = self.data(is_test=True)
+        first = self.test_data(0)
         self._require_scores(Network(first))
         for data in map(self.data, range(len(self.experiment.rows))):
             self._require_scores(network := Network(data))
@@ -150,11 +167,10 @@ class Request:
         network.refuse_doubts()
         if data.evaluation is None:
             raise UserError("Too few evaluation images are left to choose a model and score it.")
-        if (
-            self.metric == "auc"
-            and data.train.labels.ndim == 1
-            and len(data.classes) > MOST_CLASSES_KEPT
-        ):
+        needs_scores = self.metric == "auc" and data.train.labels.ndim == 1
+        needs_bins = self.metric != "accuracy" and network.config.privacy.release_scores
+        if (needs_scores or needs_bins) and len(data.classes) > MOST_CLASSES_KEPT:
             raise UserError(
-                f"--select is auc, which is not measured past {MOST_CLASSES_KEPT} classes."
+                f"--select is {self.metric}, which is not measured past {MOST_CLASSES_KEPT} "
+                "classes. Choose by accuracy."
             )

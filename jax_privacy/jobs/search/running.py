@@ -10,7 +10,7 @@ from jax_privacy import console, files
 from jax_privacy.core import account
 from jax_privacy.core.plan import Plan, PlanJson
 from jax_privacy.errors import RunError, UserError
-from jax_privacy.jobs import lifecycle, publishing, sameness
+from jax_privacy.jobs import held_out_scores, lifecycle, publishing, sameness
 from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.search import winner
 from jax_privacy.jobs.search.methods import COMPOSITION, Design, Grid
@@ -36,6 +36,8 @@ class Record(Entered):
     plans: list[PlanJson]
     draws: list[int]
     is_entered: bool
+    # As a run's record has them.
+    subgroups: dict[str, list[str]]
 
 
 def is_search(folder: Path) -> bool:
@@ -90,6 +92,7 @@ class Search:
 
     def admit(self) -> Record:
         record = self._begun or self._decide()
+        held_out_scores.require_columns(self.request.data(), record["subgroups"])
         spending = _spending(self.request, _design(record), self.folder, record)
         record = {**record, **spending.entered}
         spending.enter(lambda: self._keep(record))
@@ -112,7 +115,7 @@ class Search:
         record, jobs = done
         design, runs = _design(record), list(zip(record["draws"], jobs, strict=True))
         spending = _spending(self.request, design, self.folder, record)
-        return winner.publish(self.request, design, runs, spending)
+        return winner.publish(self.request, design, runs, spending, record["subgroups"])
 
     @functools.cached_property
     def _begun(self) -> Record | None:
@@ -132,6 +135,7 @@ class Search:
             ledger=None,
             automatic_ledger=None,
             is_entered=False,
+            subgroups=self.request.data(is_test=True).subgroups,
         )
 
     def _keep(self, record: Record) -> None:

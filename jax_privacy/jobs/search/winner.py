@@ -6,10 +6,10 @@ import math
 import statistics
 from typing import Any, NamedTuple, cast
 
-from jax_privacy.core import claims
+from jax_privacy.core import claims, held_out
 from jax_privacy.core.plan import Plan
 from jax_privacy.errors import RunError, UserError
-from jax_privacy.jobs import publishing, spending
+from jax_privacy.jobs import held_out_scores, publishing, spending
 from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.search.methods import COMPOSITION, Design
 from jax_privacy.jobs.search.request import METRICS, Request
@@ -17,11 +17,14 @@ from jax_privacy.jobs.sweep import tables
 from jax_privacy.jobs.sweep.job import Job
 from jax_privacy.jobs.sweep.results import RowResult, SweepResult
 from jax_privacy.jobs.train import CANDIDATE
+from jax_privacy.measuring.noisy_scores import NoisyScores
+from jax_privacy.models.networks.custom import Custom
 from jax_privacy.release import contents, verification
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.release.trained_on import TrainedOn
 from jax_privacy.stages.data import Data
 from jax_privacy.stored.runs import Result
+from jax_privacy.tasks.task import finite_or_none
 from jax_privacy.training.evaluation import Evaluator
 
 
@@ -54,7 +57,11 @@ def describe(request: Request, design: Design) -> str:
 
 
 def publish(
-    request: Request, design: Design, runs: list[tuple[int, Job]], spent: spending.Spending
+    request: Request,
+    design: Design,
+    runs: list[tuple[int, Job]],
+    spent: spending.Spending,
+    subgroups: dict[str, list[str]],
 ) -> Result:
     finished = [each for row, job in runs if (each := _finished(request.metric, row, job))]
     if not finished:
@@ -63,22 +70,27 @@ def publish(
             "lower learning rates."
         )
     best, folder = _best(finished, design.method), RunFolder(spent.folder)
-    data, plan = request.data(best.row, is_test=True), design.plan_of_winner(best.row)
-    search = claims.Search(metric=request.metric, candidates=len(design.plans))
-    stated = _release(contents.Release(best.home.release), data, plan, search, spent)
-    records = data.gate.for_the_owner()
-    release = contents.Release(folder.release)
-    TrainedOn.of(records.listed).save(folder.path, spent.id)
-    blueprint = Blueprint.of_release(release, data.config)
+    data, plan = request.test_data(best.row), design.plan_of_winner(best.row)
+    own, records = contents.Release(best.home.release), data.gate.for_the_owner()
+    if faults := verification.statement_faults(own):
+        raise UserError(f"{own.folder} fails to verify: {faults[0]}. Restore it.")
+    blueprint = Blueprint.of_release(own, data.config)
     evaluator = Evaluator.of_images(blueprint.model(), blueprint.preprocessing)
+    if isinstance(blueprint.architecture, Custom):  # It might mix a batch's images.
+        evaluator.batch_size = 1
     assert records.evaluation is not None
-    weights = evaluator.devices.replicate(release.weights())
+    weights = evaluator.devices.replicate(own.weights())
     scores = evaluator.score(weights, records.evaluation, blueprint.task)
+    gate = data.gate.opened(plan, folder.private)
+    released = held_out_scores.released(data, gate, blueprint.task, subgroups, scores)
+    search = claims.Search(metric=request.metric, candidates=len(design.plans))
+    stated = _release(own, data, plan, search, spent, publishing.texts(blueprint, released))
+    TrainedOn.of(records.listed).save(folder.path, spent.id)
     selected = {
         "method": design.method,
         "metric": request.metric,
         "label": request.experiment.rows[best.row].label,
-        "validation_score": best.result.get(request.metric),
+        "validation_score": finite_or_none(METRICS[request.metric] * best.merit),
         "epsilon_of_one_run": best.result["epsilon"],
     }
     result = {
@@ -103,6 +115,10 @@ def _finished(metric: str, row: int, job: Job) -> Finished | None:
     if (result := home.result()) is None:
         return None
     score: Any = result.get(metric)
+    if (plan := Plan.from_json(result)).scores_held_out:
+        release = contents.Release(home.release)
+        noise = held_out.noise_of(plan.own_events)
+        score = NoisyScores.from_json(release.scores() or {}, noise).estimate(metric)
     return Finished(row, home, result, -math.inf if score is None else METRICS[metric] * score)
 
 
@@ -118,11 +134,14 @@ def _best(finished: list[Finished], method: str) -> Finished:
 
 
 def _release(
-    own: contents.Release, data: Data, plan: Plan, search: claims.Search, spent: spending.Spending
+    own: contents.Release,
+    data: Data,
+    plan: Plan,
+    search: claims.Search,
+    spent: spending.Spending,
+    texts: dict[str, str],
 ) -> claims.Statement:
     """The winner's files, with a statement of the whole search."""
-    if faults := verification.statement_faults(own):
-        raise UserError(f"{own.folder} fails to verify: {faults[0]}. Restore it.")
     before = claims.RunDetails.stated_in(own.statement())
     details = dataclasses.replace(
         before,
@@ -136,7 +155,7 @@ def _release(
         RunFolder(spent.folder).release,
         own.weights(),
         own.model(),
-        own.prose(contents.README),
+        texts,
         facts,
         own.public_images(),
     )

@@ -152,6 +152,31 @@ def read(settings: DataSettings) -> Source:
 READER = Reader(read)
 
 
+def owners(settings: DataSettings) -> dict[str, str]:
+    """Whose each file is, by a table that needs no labels."""
+    files, settings = _files(dataclasses.replace(settings, label_columns=(), slices=0))
+    found = {}
+    for row in (each for file in files for each in _rows(file, settings)):
+        people = {
+            k: x[row.position] for k, x in row.file.table.unused.items() if ids.names_a_person(k)
+        }
+        if settings.named_column in row.cells:
+            people = {settings.named_column: row.cells[settings.named_column]}
+        elif row.is_of_a_whole and not people:
+            people = {row.file.image_column: row.cells[row.file.image_column]}
+        if len(people) != 1:
+            raise UserError(
+                f"Name the column of patients in {row.file.path}: --config.data.group_column=NAME"
+            )
+        (person,), faults = people.values(), _faults(row, settings)
+        if faults or ids.is_placeholder(person):
+            raise UserError(
+                f"{row.place} {faults[0] if faults else 'does not say whose image it is'}."
+            )
+        found[row.image.name] = person
+    return found
+
+
 def _agree(first: _Example, second: _Example) -> bool:
     """Whether two rows for one image say the same of it, as those for its boxes do."""
 
