@@ -274,6 +274,14 @@ _DATA = (
         may_change=True,
     ),
     Setting(
+        "data.cache",
+        "",
+        "A folder in which [features are kept](performance.md#cached-features) for other runs. "
+        "Empty is the user's cache for public data; private data's then end with the run. `none` "
+        "keeps them in the run's folder",
+        may_change=True,
+    ),
+    Setting(
         "data.images_per_group",
         8,
         "The most images of one group in one update, drawn afresh each time. A smaller group "

@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 from ml_collections import ConfigDict
 
-from jax_privacy import console
+from jax_privacy import console, files
 from jax_privacy.core import noise_supply
 from jax_privacy.core.gate import Gate
 from jax_privacy.core.plan import Plan
@@ -123,7 +123,12 @@ class Planned:
     @property
     def _features_folder(self) -> Path | None:
         """Several hosts may share no disk for the features."""
-        return self.network.data.asked.features_folder if jax.process_count() == 1 else None
+        data, named = self.network.data, self.config.data.cache
+        if data.asked.features_folder is None or jax.process_count() > 1:
+            return None
+        if named.casefold() == "none" or not (named or data.is_public):
+            return data.asked.features_folder
+        return Path(named).expanduser() if named else files.cache_folder() / "features"
 
     def _on_features(self, views: Augmentation) -> pipelines.HeadOnFeatures:
         assert self._features_folder

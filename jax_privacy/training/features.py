@@ -1,10 +1,9 @@
-"""Features that do not change in training are computed once, and kept in private/."""
+"""Features that do not change in training are computed once for each image, and kept."""
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
-import json
-import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,13 +16,16 @@ import numpy as np
 from jax_privacy import console, files, locks
 from jax_privacy.data.augment import Preprocessing, is_mirrored
 from jax_privacy.data.split import Split
-from jax_privacy.errors import RunError, UserError
+from jax_privacy.errors import RunError
 from jax_privacy.models.kernels import XLA
 from jax_privacy.models.model import Model, Weights
 from jax_privacy.runtime.devices import Devices
 from jax_privacy.training.evaluation import Evaluator
+from jax_privacy.training.feature_store import FeatureStore, Stored
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
+# A kill loses at most one piece.
+_SHARE_IN_A_PIECE, _MOST_BYTES_IN_A_PIECE = 0.02, 1 << 27
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,25 +45,9 @@ class CachedViews:
         return images[:, 0]
 
 
-class _Stored:
-    """A file of features, which stays on disk and so can be written to under a run."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._opened = path, path.stat()
-        self._rows = np.asarray(np.load(path, mmap_mode="r"))
-
-    def read(self, positions: np.ndarray) -> np.ndarray:
-        # If the file was deleted or replaced, the one that is mapped here is still whole.
-        with contextlib.suppress(FileNotFoundError):
-            now = self._path.stat()
-            if os.path.samestat(now, self._opened) and now.st_mtime_ns != self._opened.st_mtime_ns:
-                raise UserError(f"{self._path} was written to. Run the same command again.")
-        return np.asarray(self._rows[positions])
-
-
 @dataclasses.dataclass(frozen=True)
 class FeatureCache:
-    """Each file is named after all that its content depends on, so runs can share the folder."""
+    """Each store is named after all that its features depend on, so runs can share the folder."""
 
     folder: Path
     extractor: Model
@@ -102,45 +88,52 @@ class FeatureCache:
             stored = np.asarray(np.memmap(file, np.float32, "r", shape=shape))
         return dataclasses.replace(features, read=stored.__getitem__)
 
-    def _side(self, split: Split, mirrored: bool, called: str) -> _Stored:
-        settings = [self.architecture, self.preprocessing.as_json(), mirrored]
-        digest = hashlib.sha256(json.dumps([_CACHE_VERSION, *settings]).encode())
-        for array in (split.digests, *(self.weights[name] for name in sorted(self.weights))):
-            digest.update(np.asarray(array).tobytes())
-        path = self.folder / f"{digest.hexdigest()[:32]}.npy"
-        self.folder.mkdir(mode=0o700, exist_ok=True)
-        checksum = path.with_suffix(".sha256")
-        with locks.held(path.with_suffix(".lock"), f"the features of {called}"):
-            with contextlib.suppress(OSError):
-                if checksum.read_bytes() == files.sha256(path).encode():
-                    return _Stored(path)
-                console.warn(f"The cached features in {path} are damaged.")
-            console.say(f"Computing the features of {called}{', mirrored' if mirrored else ''}.")
-            self._compute(split, mirrored, path)
-            files.write_atomically(checksum, files.sha256(path))
-            return _Stored(path)
+    def _side(self, split: Split, mirrored: bool, called: str) -> Stored:
+        settings = [_CACHE_VERSION, self.architecture, self.preprocessing.as_json(), mirrored]
+        name = files.json_sha256({"settings": settings, "weights": self._weights_sha256})[:32]
+        store = FeatureStore(self.folder / name, self.extractor.output_shape)
+        found = Stored(store, split.digests)
+        with self._needing_room((len(split), *store.shape)):
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            store.folder.mkdir(mode=0o700, exist_ok=True)
+            with locks.held(store.lock, f"the features of {called}"):
+                if len(missing := found.missing()):
+                    share = 1 - len(missing) / len(np.unique(split.digests))
+                    console.say(
+                        f"Computing the features of {called}{', mirrored' if mirrored else ''}"
+                        + f"; {share:.0%} are kept already" * bool(share)
+                        + f". They take {len(split) * store.row_bytes / 2**30:.1f} GB, in "
+                        f"{self.folder}."
+                    )
+                    self._compute(split, missing, mirrored, store)
+                if len(found.missing()):
+                    raise RunError(f"{store.folder} was emptied. Run the same command again.")
+        return found
 
-    def _compute(self, split: Split, mirrored: bool, path: Path) -> None:
+    @functools.cached_property
+    def _weights_sha256(self) -> str:
+        digest = hashlib.sha256()
+        for name in sorted(self.weights):
+            digest.update(np.asarray(self.weights[name]).tobytes())
+        return digest.hexdigest()
+
+    def _compute(
+        self, split: Split, missing: np.ndarray, mirrored: bool, store: FeatureStore
+    ) -> None:
         evaluator = Evaluator.of_images(self.extractor, self.preprocessing)
         weights = evaluator.devices.replicate(self.weights)
 
         def read(positions: np.ndarray) -> np.ndarray:
-            found = split.read(positions)
+            found = split.read(missing[positions])
             return found[:, :, ::-1] if mirrored else found
 
-        shape = (len(split), *self.extractor.output_shape)
-        partial = path.with_name(path.name + files.PARTIAL_SUFFIX)
-        try:
-            with self._needing_room(shape), partial.open("wb") as file:
-                header = {"descr": "<f4", "fortran_order": False, "shape": shape}
-                np.lib.format.write_array_header_1_0(file, header)
-                for _, features in evaluator.outputs(weights, read, len(split), "Features"):
-                    file.write(features.astype("<f4").tobytes())
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        size = min(_SHARE_IN_A_PIECE * len(missing), _MOST_BYTES_IN_A_PIECE / store.row_bytes)
+        start, rows = 0, []
+        for positions, features in evaluator.outputs(weights, read, len(missing), "Features"):
+            rows.append(features)
+            if (end := positions[-1] + 1) >= min(start + size, len(missing)):
+                store.add(split.digests[missing[start:end]], rows)
+                start, rows = end, []
 
     @contextlib.contextmanager
     def _needing_room(self, shape: tuple[int, ...]) -> Iterator[None]:
