@@ -125,6 +125,8 @@ Loader = Callable[[DataSettings], Dataset]
 
 def _open(settings: DataSettings) -> _Opened:
     whole = conventions.applied(registry.of(settings.name).read(settings), settings)
+    if settings.report_by and not whole.has_columns:
+        raise UserError("data.report_by names columns, but only a table has any.")
     public = whole.is_benchmark if settings.public is None else settings.public
     people = records.identify(whole, settings, public)
     if people.groups is not None:

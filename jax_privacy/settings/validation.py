@@ -117,10 +117,6 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             "privacy.bands is accounted for one batch size. Leave training.batch_schedule empty.",
         ),
         (
-            bool(data.report_by) and data.name != "csv",
-            "data.report_by names columns, but only data.name=csv has any.",
-        ),
-        (
             bool(data.loaded_size) and not 0 < data.image_size <= data.loaded_size,
             f"data.loaded_size is {data.loaded_size}, so data.image_size must be set, and be no "
             "larger. Set data.loaded_size=0 to take images at data.image_size.",
