@@ -22,9 +22,10 @@ setup(
         *find_packages(include=["jax_privacy", "jax_privacy.*"]),
         "jax_privacy.configs",
         "jax_privacy.data.sample",
+        "jax_privacy.examples",
         "jax_privacy.experiments",
     ],
-    package_dir={"jax_privacy.configs": "configs", "jax_privacy.experiments": "experiments"},
+    package_dir={f"jax_privacy.{x}": x for x in ("configs", "examples", "experiments")},
     package_data={
         "jax_privacy": ["py.typed"],
         "jax_privacy.report": ["*.html"],

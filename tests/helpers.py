@@ -51,6 +51,8 @@ def tiny_config(changes=None):
 
 def tiny_flags(changes=None):
     settings = {**TINY, **(changes or {})}
+    if "model.weights" in settings and "model.weights_are_public" not in settings:
+        del settings["model.name"]
     return ["--config=quickstart", *(f"--config.{name}={x}" for name, x in settings.items())]
 
 

@@ -12,7 +12,7 @@ from tests.helpers import ROOT, tiny_flags
 @pytest.mark.slow
 def test_the_wheel_trains_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
-    for name in ("jax_privacy", "configs", "experiments"):
+    for name in ("jax_privacy", "configs", "examples", "experiments"):
         shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)

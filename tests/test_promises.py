@@ -37,6 +37,7 @@ COMMAND_LINES = [
     "evaluate --model=D --config=C",
     "predict --model=D --config=C a.png b.png",
     "audit --config=C --workdir=D --canaries=mislabelled --count=100",
+    "attack --model=D --config=C --shadows=4 --workdir=W --json --slurm",
     "verify D",
     "budget L --json",
     "sweep --experiment=E --select=auc --total_epsilon=3",

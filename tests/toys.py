@@ -88,6 +88,7 @@ def toy(
     groups=None,
     recipe_options=None,
     mechanism=None,
+    clip_quantile=0.0,
     **layout,
 ):
     """A trainer on given gradients: (records, size), or (records, views, size)."""
@@ -96,7 +97,9 @@ def toy(
         gradients = gradients[:, None]
     records = records_of(gradients, groups=groups, images_per_group=5)
     plan = Plan(len(records), batch_size or len(records), steps, sigma, clip_norm, 1e-5, "rdp")
-    plan = dataclasses.replace(plan, mechanism=mechanism or plan.mechanism)
+    plan = dataclasses.replace(
+        plan, mechanism=mechanism or plan.mechanism, clip_quantile=clip_quantile
+    )
     model = Model(two_equal_layers, gradients.shape[2:])
     objective = Objective(model, GivenViews(gradients.shape[1]), task=OutputAsLoss())
     recipe = recipe_for(plan, objective, records, **(recipe_options or {}))

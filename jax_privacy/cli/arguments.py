@@ -118,6 +118,11 @@ def _add_axes(add: Any) -> None:
     add("--metric", metavar="M", help="what they show (default: accuracy)")
 
 
+def _add_slurm(add: Any) -> None:
+    help_text = "submit a job array, as in --slurm='partition=gpu gpus_per_node=1 time=10:00:00'"
+    add("--slurm", nargs="?", const="", metavar="OPTIONS", help=help_text)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser("jax-privacy", description=jax_privacy.__doc__, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=jax_privacy.__version__)
@@ -169,13 +174,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--total_epsilon", type=float, metavar="X", help="with --select: what all runs may spend")
     _add_axes(add)
     add("--dry_run", action="store_true", help="print each row's plan and cost, and stop")
-    add(
-        "--slurm",
-        nargs="?",
-        const="",
-        metavar="OPTIONS",
-        help="submit a job array, as in --slurm='partition=gpu gpus_per_node=1 time=10:00:00'",
-    )
+    _add_slurm(add)
 
     add = command("table", "Write the table and plot of a sweep, finished or not.")
     add("folder", metavar="DIR", help="the sweep's folder")
@@ -201,6 +200,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="N",
         help="how many canaries (20,000 gradient; 1,000 mislabelled)",
     )
+
+    add = command("attack", "Test which records a finished model gives away.", config=True)
+    add("--model", required=True, metavar="DIR", help="the release/ of a run with this config")
+    add("--shadows", type=int, default=0, metavar="N", help="train this many models, for LiRA")
+    add("--workdir", metavar="DIR", help="where attack.json goes (default: runs/attack-<config>-…)")
+    add("--json", action="store_true", help="print JSON")
+    _add_slurm(add)
 
     add = command("evaluate", "Score a released model on a config's evaluation split.", config=True)
     add("--model", required=True, metavar="DIR", help="a run's release/ folder")

@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 import jax_privacy
 from jax_privacy import console, files
 from jax_privacy.errors import UserError, listing
-from jax_privacy.settings import base_config, load_config, override, published, validate
+from jax_privacy.settings import base_config, effects, load_config, override, published, validate
 from jax_privacy.settings.flat import storable
 from jax_privacy.settings.loading import load_with_published
 
@@ -41,7 +41,7 @@ def train(arguments: Namespace) -> None:
 
     devices.start_for_training(config.training.memory_limit_gb)
     hosts.connect(arguments.coordinator, arguments.num_processes, arguments.process_id)
-    asked = Asked(config)
+    asked = Asked(config, doubts=effects.doubts(before, config))
     workdir = Path(arguments.workdir or default_folder(asked, Path(arguments.config).stem))
     run = Run(asked, RunFolder(workdir.expanduser()))
     result = lifecycle.complete(run)
@@ -52,7 +52,7 @@ def train(arguments: Namespace) -> None:
 
 
 def plan(arguments: Namespace) -> None:
-    config = _config(arguments)
+    config, idle = _with_doubts(arguments)
     if arguments.settings:
         shown = storable(config) | ({} if config.privacy.seed is None else {"privacy.seed": "set"})
         print("\n".join(f"{name} = {value!r}" for name, value in shown.items()))
@@ -61,8 +61,10 @@ def plan(arguments: Namespace) -> None:
     if arguments.hlo is not None and arguments.card is None:
         raise UserError("--hlo needs a card to compile for, such as --card=h100.")
 
+    from jax_privacy.data import doubts
     from jax_privacy.stages import planning
 
+    doubts.refuse(idle)
     solved, config, data = planning.outline(config)
     figures: dict[str, Any] = {}
     rows: dict[str, str] = {}
@@ -78,6 +80,7 @@ def plan(arguments: Namespace) -> None:
         from jax_privacy.stages.lineage import Lineage
 
         rows = {
+            "starts from": config.model.weights,
             "with pld": planning.saving_with_pld(solved, config),
             "bands": "" if config.privacy.tan_batch_size else bands.advice(solved),
             **rows,
@@ -92,12 +95,12 @@ def plan(arguments: Namespace) -> None:
 
 
 def check(arguments: Namespace) -> None:
-    config = _config(arguments)
+    config, idle = _with_doubts(arguments)
 
     from jax_privacy.cli import data_check
 
     default = Path("runs", f"check-{Path(arguments.config).stem}", "private", "sheet.png")
-    data_check.run(config, Path(arguments.sheet).expanduser() if arguments.sheet else default)
+    data_check.run(config, Path(arguments.sheet).expanduser() if arguments.sheet else default, idle)
 
 
 def sweep(arguments: Namespace) -> int:
@@ -179,14 +182,16 @@ def budget(arguments: Namespace) -> None:
 
 
 def audit(arguments: Namespace) -> int:
-    config = _config(arguments)
+    config, idle = _with_doubts(arguments)
 
     from jax_privacy.core.accounting import Guarantee
     from jax_privacy.jobs.audit import audit
+    from jax_privacy.stages.data import Asked
 
+    asked = Asked(config, doubts=idle)
     workdir = Path(arguments.workdir).expanduser() if arguments.workdir else None
     stem = f"audit-{Path(arguments.config).stem}-{arguments.canaries}"
-    found, folder = audit.audit(config, workdir, stem, arguments.canaries, arguments.count)
+    found, folder = audit.audit(asked, workdir, stem, arguments.canaries, arguments.count)
     bound = f"ε ≥ {found['epsilon_lower_bound']} at {found['confidence']:.0%} confidence"
     verdict = "THE CLAIM IS REFUTED" if found["exceeds_claim"] else "consistent with the claim"
     print(f"claimed   {Guarantee.from_json(found)}")
@@ -196,6 +201,28 @@ def audit(arguments: Namespace) -> int:
     print(f"verdict   {verdict}")
     print(f"files     {folder}")
     return int(found["exceeds_claim"])
+
+
+def attack(arguments: Namespace) -> None:
+    config = _config(arguments)
+
+    from jax_privacy.cli import summary
+    from jax_privacy.jobs.attack import attack
+    from jax_privacy.jobs.sweep import slurm_options
+    from jax_privacy.release.contents import Release
+
+    release = Release.open(arguments.model)
+    slurm = None if arguments.slurm is None else slurm_options.parse(arguments.slurm)
+    if slurm is not None and not arguments.shadows:
+        raise UserError("--slurm trains the shadow models, so give --shadows too.")
+    name = f"attack-{Path(arguments.config).stem}-{release.statement()['weights_sha256'][:8]}"
+    folder = Path(arguments.workdir or Path("runs", name)).expanduser()
+    shadows = attack.shadows(arguments.config, arguments.overrides, arguments.shadows)
+    found = attack.run(release, config, folder, shadows, slurm)
+    if arguments.json:
+        print(files.to_json(found, attack.VERSION).rstrip())
+    else:
+        print(summary.of_attack(found, folder))
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -267,7 +294,13 @@ def verify(arguments: Namespace) -> int:
 
 
 def _config(arguments: Namespace) -> ConfigDict:
+    return _with_doubts(arguments)[0]
+
+
+def _with_doubts(arguments: Namespace) -> tuple[ConfigDict, tuple[str, ...]]:
+    """The config, and a message for each flag that would have no effect on a run."""
     config = base_config() if arguments.config is None else load_config(arguments.config)
+    before = storable(config)
     override(config, arguments.overrides)
     validate(config)
-    return config
+    return config, effects.doubts(before, config)

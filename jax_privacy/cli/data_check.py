@@ -26,7 +26,7 @@ _NOT_COVERED = (
 )
 
 
-def run(config: ConfigDict, sheet: Path) -> None:
+def run(config: ConfigDict, sheet: Path, about_flags: tuple[str, ...]) -> None:
     """Shows all that it can before it refuses data that `train` would refuse."""
     if sheet.is_dir() or sheet.suffix.casefold() != ".png":
         raise UserError(f"--sheet is {sheet}. It must name a .png file.")
@@ -51,9 +51,8 @@ def run(config: ConfigDict, sheet: Path) -> None:
     colours = "grey" if data.image_shape[2] == 1 else "colour"
     print(f"\nThe model sees {size[1]}×{size[0]} {colours} images. Some are in {sheet}.")
     settled = settling.with_values(config, settling.chosen(config, data.overview))
-    found = settling.doubts(config, data.overview) + from_config.doubts_about_the_task(
-        settled, data
-    )
+    found = [*about_flags, *settling.doubts(config, data.overview)]
+    found += from_config.doubts_about_the_task(settled, data)
     print(f"A record is {_one_line(str(data.unit), most=200)}.")
     if data.reading:
         print(f"It is read with {_one_line(data.reading, most=400)}.")

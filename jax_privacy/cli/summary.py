@@ -1,8 +1,8 @@
 """What `train` prints when a run is finished."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from jax_privacy.core import claims, statistics
 from jax_privacy.core.accounting import Guarantee
@@ -69,7 +69,7 @@ def of_evaluation(found: dict[str, Any], cases: str) -> str:
             (
                 name,
                 f"{own['images']:,}",
-                *(quality.in_words({"intervals": {}, **own}, x) for x in of_a_part),
+                *(quality.in_words(own, x) for x in of_a_part),
             )
             for name, own in parts.items()
         ]
@@ -81,6 +81,27 @@ def of_evaluation(found: dict[str, Any], cases: str) -> str:
         notes.append(f"The positive class is {found['positive_class']!r}.")
     notes += [found["shortcoming"], "These figures have no noise, and so no privacy guarantee."]
     return "\n\n".join([*blocks, "\n".join(filter(None, notes))])
+
+
+def of_attack(found: Mapping[str, Any], folder: Path) -> str:
+    def row(name: str, auc: str, rates: dict[str, float]) -> list[str]:
+        return [name, auc, *(f"{each:.2%}" for each in rates.values())]
+
+    rates = list(map(float, found["true_positive_rates"]))
+    rows = [["True positives, at false ones of", "AUC", *(f"{each:.1%}" for each in rates)]]
+    rows += [
+        row(k, f"{x['auc']:.3f}", x["true_positive_rates"]) for k, x in found["by_method"].items()
+    ]
+    if found["epsilon"] is not None:
+        rows.append(
+            row(f"The most at {Guarantee.from_json(cast(Any, found))}", "", found["promised_rates"])
+        )
+    notes = [f"It told {found['members']:,} trained records from {found['others']:,} others."]
+    if vague := [each for each in rates if each * found["others"] < 10]:
+        notes.append(f"Up to {vague[-1]:.1%}, a rate rests on under ten of those, and is rough.")
+    if not found["data_is_public"]:
+        notes.append("These figures have no noise, and are for your eyes only.")
+    return "\n".join([_aligned(rows), "", *notes, f"The curve is in {folder / 'attack.png'}."])
 
 
 def _aligned(rows: Iterable[Sequence[str]]) -> str:

@@ -12,6 +12,8 @@ Weights = dict[str, jax.Array]
 # From one record's gradient and the clip norm C to the gradient to use, which should have a norm of
 # at most C. A rule needs no trust, since `clipped_sum` bounds whatever it returns.
 Rule = Callable[[Weights, float], Weights]
+# Makes a record's gradient from a function that gives it at any weights. It needs no trust either.
+RecordGradient = Callable[[Callable[[Weights], Weights]], Weights]
 
 
 def flat(gradient: Weights, clip_norm: float) -> Weights:
@@ -44,10 +46,23 @@ RULES: dict[str, Rule] = {"flat": flat, "automatic": automatic, "per_layer": per
 
 def reshaped(gradient: Weights, rule: Rule, clip_norm: float) -> Weights:
     """A rule may not hide a NaN: it can be another record's, which only redoing the step undoes."""
-    if rule is flat:
-        return gradient
-    is_finite = jnp.stack([jnp.isfinite(each).all() for each in gradient.values()]).all()
-    return {name: jnp.where(is_finite, x, jnp.nan) for name, x in rule(gradient, clip_norm).items()}
+    return gradient if rule is flat else _unless_spoilt(rule(gradient, clip_norm), gradient)
+
+
+def made_by(hook: RecordGradient, loss: Callable[[Weights], jax.Array]) -> Weights:
+    """The hook's gradient. Like a rule, it may not hide a NaN that it met on the way."""
+    met = []
+
+    def gradient_at(weights: Weights) -> Weights:
+        met.append((weights, gradient := jax.grad(loss)(weights)))
+        return dict(gradient)
+
+    return _unless_spoilt(hook(gradient_at), met)
+
+
+def _unless_spoilt(gradient: Weights, sources: object) -> Weights:
+    is_finite = jnp.array([jnp.isfinite(each).all() for each in jax.tree.leaves(sources)]).all()
+    return {name: jnp.where(is_finite, x, jnp.nan) for name, x in gradient.items()}
 
 
 def clipped_sum(

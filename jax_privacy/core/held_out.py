@@ -45,9 +45,9 @@ def noisy_sum(
     rows.data[~np.isfinite(rows.data)] = 0
     lengths = np.sqrt(rows.multiply(rows).sum(axis=1))
     rates, steps, precisions = _columns(events)
+    noise = noise_of(events).deviation * generator.standard_normal(vectors.shape[1])
     turns = generator.binomial(steps, rates, (len(sizes), len(steps)))
     weights = turns / (steps * rates) @ (precisions / precisions.sum())
-    noise = noise_of(events).deviation * generator.standard_normal(vectors.shape[1])
     return np.asarray(weights / np.maximum(lengths, 1) @ rows + noise)
 
 

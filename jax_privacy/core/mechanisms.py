@@ -5,7 +5,7 @@ The three must agree, so one object holds them all. It takes its numbers from th
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import ClassVar, Protocol
 
 import numpy as np
@@ -15,6 +15,8 @@ from jax_privacy.core.secret import Secret
 from jax_privacy.errors import UserError
 
 _NOISE_BLOCK = 1 << 16
+# Each update from which a multiple holds, with that multiple.
+Schedule = tuple[tuple[int, float], ...]
 
 
 class Numbers(Protocol):
@@ -43,6 +45,9 @@ class Mechanism(Protocol):
     def batch_size(self, plan: Numbers, step: int) -> int:
         """The expected size, by which that update's sum is divided."""
 
+    def noise_multiplier(self, plan: Numbers, step: int) -> float:
+        """The standard deviation of that update's draw."""
+
     def examples(self, plan: Numbers, steps: int) -> int:
         """The sum of the expected sizes of the first `steps` batches."""
 
@@ -53,16 +58,20 @@ class Mechanism(Protocol):
         """Events whose composition is no more private than the first `steps` noisy sums."""
 
 
-def noise(plan: Numbers, secret: Secret, step: int, size: int) -> np.ndarray:
+def noise(sigma: float, secret: Secret, step: int, size: int) -> np.ndarray:
     """`size` independent float32 values, for a sum that one record moves by at most 1 in L2."""
     # Drawn in float64. JAX's float32 sampler has only 2²³ values, and none beyond 5.42.
     values = np.zeros(size, np.float32)
-    if plan.noise_multiplier > 0:
+    if sigma > 0:
         generator = secret.generator("noise", step)
         for start in range(0, size, _NOISE_BLOCK):
             block = values[start : start + _NOISE_BLOCK]
-            block[:] = plan.noise_multiplier * generator.standard_normal(block.size)
+            block[:] = sigma * generator.standard_normal(block.size)
     return values
+
+
+def _multiple(schedule: Schedule, step: int) -> float:
+    return [1.0, *(x for start, x in schedule if start <= step)][-1]
 
 
 def _joins(plan: Numbers, secret: Secret, step: int, records: int, expected: int) -> np.ndarray:
@@ -75,35 +84,42 @@ def _joins(plan: Numbers, secret: Secret, step: int, records: int, expected: int
 class PoissonGaussian:
     """DP-SGD: each record joins with probability B/N, and the noise is independent.
 
-    From each update in `schedule`, B is that multiple of the plan's, and at most N.
+    From each update in `schedule`, B is that multiple of the plan's, and at most N. From each in
+    `noise_schedule`, so is σ.
     """
 
     name: ClassVar[str] = "poisson"
     coefficients: ClassVar[np.ndarray] = np.ones(1)
 
-    schedule: tuple[tuple[int, float], ...] = ()
+    schedule: Schedule = ()
+    noise_schedule: Schedule = ()
 
     def batch_size(self, plan: Numbers, step: int) -> int:
-        multiple = [1.0, *(x for start, x in self.schedule if start <= step)][-1]
-        return min(max(round(multiple * plan.batch_size), 1), plan.num_examples)
+        size = round(_multiple(self.schedule, step) * plan.batch_size)
+        return min(max(size, 1), plan.num_examples)
+
+    def noise_multiplier(self, plan: Numbers, step: int) -> float:
+        return _multiple(self.noise_schedule, step) * plan.noise_multiplier
 
     def examples(self, plan: Numbers, steps: int) -> int:
-        return sum(size * length for size, length in self._stretches(plan, steps))
+        return sum(size * length for size, _, length in self._stretches(plan, steps))
 
     def sample(self, plan: Numbers, secret: Secret, step: int, records: int) -> np.ndarray:
         return np.flatnonzero(_joins(plan, secret, step, records, self.batch_size(plan, step)))
 
     def events(self, plan: Numbers, steps: int) -> tuple[Event, ...]:
         return tuple(
-            Event("training", size / plan.num_examples, plan.noise_multiplier, length)
-            for size, length in self._stretches(plan, steps)
+            Event("training", size / plan.num_examples, sigma, length)
+            for size, sigma, length in self._stretches(plan, steps)
         )
 
-    def _stretches(self, plan: Numbers, steps: int) -> list[tuple[int, int]]:
-        """Each batch size, and for how many updates it holds."""
-        starts = sorted({0, *(start for start, _ in self.schedule if 0 < start < steps)})
-        ends = itertools.pairwise([*starts, steps])
-        return [(self.batch_size(plan, start), end - start) for start, end in ends]
+    def _stretches(self, plan: Numbers, steps: int) -> list[tuple[int, float, int]]:
+        """Each batch size and σ, and for how many updates they hold."""
+        starts = {start for start, _ in self.schedule + self.noise_schedule if start < steps}
+        return [
+            (self.batch_size(plan, start), self.noise_multiplier(plan, start), end - start)
+            for start, end in itertools.pairwise([*sorted({0, *starts}), steps])
+        ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,6 +143,9 @@ class Banded:
     def batch_size(self, plan: Numbers, step: int) -> int:
         return plan.batch_size
 
+    def noise_multiplier(self, plan: Numbers, step: int) -> float:
+        return plan.noise_multiplier
+
     def examples(self, plan: Numbers, steps: int) -> int:
         return plan.batch_size * steps
 
@@ -149,15 +168,19 @@ class Banded:
         return (Event("training", rate, plan.noise_multiplier, -(-steps // self.bands)),)
 
 
-def of(schedule: Iterable[Sequence[float]] = (), bands: int = 1) -> Mechanism:
-    if bands > 1:
-        return Banded(bands)
-    return PoissonGaussian(tuple((int(step), float(multiple)) for step, multiple in schedule))
+def of(
+    schedule: Sequence[Sequence[float]] = (),
+    bands: int = 1,
+    noise_schedule: Sequence[Sequence[float]] = (),
+) -> Mechanism:
+    both = (tuple((int(at), float(x)) for at, x in each) for each in (schedule, noise_schedule))
+    return Banded(bands) if bands > 1 else PoissonGaussian(*both)
 
 
 # One of each kind, for the tests that all must pass.
 MECHANISMS: dict[str, Mechanism] = {
     "plain": of(),
     "scheduled": of(schedule=[(50, 0.5), (150, 2)]),
+    "with a noise schedule": of(schedule=[(50, 0.5)], noise_schedule=[(20, 2), (150, 0.7)]),
     "banded": of(bands=4),
 }

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from typing import Any, NotRequired
+from typing import Any, NotRequired, cast
 
 import numpy as np
 
@@ -20,12 +20,15 @@ from jax_privacy.core.accounting import (
     spend_as_json,
     spend_from_json,
 )
-from jax_privacy.core.mechanisms import Mechanism, PoissonGaussian
+from jax_privacy.core.mechanisms import Mechanism, PoissonGaussian, Schedule
 from jax_privacy.core.secret import Secret
 from jax_privacy.errors import UserError
 
 # Within this range, what float32 loses in squaring a gradient is far below the clip norm.
-_CLIP_NORM_RANGE = (1e-9, 1e9)
+CLIP_NORM_RANGE = (1e-9, 1e9)
+# With adaptive clipping, a record adds this to one more entry of the noisy sum if its gradient is
+# within C, and takes it away if not.
+VOTE = 0.2
 # The name of the event for a noisy N, and what a parent's events have before their names.
 RECORD_COUNT, PARENT = "record count", "parent model's "
 
@@ -40,6 +43,8 @@ class PlanJson(GuaranteeJson):
     # The fields of each of `Plan.others`.
     other_mechanisms: list[dict[str, Any]]
     batch_schedule: NotRequired[list[list[float]]]
+    noise_schedule: NotRequired[list[list[float]]]
+    clip_quantile: NotRequired[float]
     bands: NotRequired[int]
     selection: NotRequired[dict[str, Any]]
     rounds_noise: NotRequired[bool]
@@ -69,6 +74,8 @@ class Plan:
     rounds_noise: bool = False
     # Whether the held-out records are scored once, under the same `own_events`.
     scores_held_out: bool = False
+    # If set, `clip_norm` is only where C starts, and it follows this quantile of the norms.
+    clip_quantile: float = 0.0
 
     def __post_init__(self) -> None:
         if not (isinstance(self.num_examples, numbers.Integral) and self.num_examples >= 1):
@@ -81,7 +88,7 @@ class Plan:
                 f"training.batch_size is {self.batch_size}. It must lie between 1 and the "
                 f"number of training records, {self.num_examples:,}."
             )
-        low, high = _CLIP_NORM_RANGE
+        low, high = CLIP_NORM_RANGE
         if self.clip_norm is None:
             if self.noise_multiplier != 0:
                 raise UserError("Noise without clipping protects nothing. Set privacy.clip_norm.")
@@ -89,7 +96,7 @@ class Plan:
             raise UserError(
                 f"privacy.clip_norm is {self.clip_norm}. It must lie between {low:g} and {high:g}."
             )
-        self.mechanism.events(self, self.steps)  # Checks σ and the steps.
+        _ = self.update_events  # Checks σ and the steps.
         check_accounting(self.delta, self.accountant)
         if self.selection and self.own_events not in self.selection.candidates:
             raise UserError("The run is not one of the candidates that it was selected from.")
@@ -99,8 +106,12 @@ class Plan:
         return self.batch_size / self.num_examples
 
     @property
-    def schedule(self) -> tuple[tuple[int, float], ...]:
-        return self.mechanism.schedule if isinstance(self.mechanism, PoissonGaussian) else ()
+    def schedule(self) -> Schedule:
+        return getattr(self.mechanism, "schedule", ())
+
+    @property
+    def noise_schedule(self) -> Schedule:
+        return getattr(self.mechanism, "noise_schedule", ())
 
     @property
     def bands(self) -> int:
@@ -109,16 +120,28 @@ class Plan:
     def batch_size_at(self, step: int) -> int:
         return self.mechanism.batch_size(self, step)
 
+    def noise_multiplier_at(self, step: int) -> float:
+        return self.mechanism.noise_multiplier(self, step)
+
     @property
     def examples(self) -> int:
         """The expected number, over all the updates."""
         return self.mechanism.examples(self, self.steps)
 
     @property
+    def update_events(self) -> tuple[Event, ...]:
+        """A gradient and its vote come from one sample, and so are one longer vector."""
+        length = math.hypot(1, VOTE) if self.clip_quantile else 1
+        return tuple(
+            dataclasses.replace(each, noise_multiplier=each.noise_multiplier / length)
+            for each in self.mechanism.events(self, self.steps)
+        )
+
+    @property
     def events(self) -> tuple[Spend, ...]:
         if self.selection:
             return (*self.prior_events, self.selection)
-        return (*self.others, *self.mechanism.events(self, self.steps))
+        return (*self.others, *self.update_events)
 
     @property
     def prior_events(self) -> tuple[Spend, ...]:
@@ -134,7 +157,7 @@ class Plan:
     def own_events(self) -> tuple[Event, ...]:
         """The updates and the statistics of this one run."""
         own = [x for x in self.others if isinstance(x, Event) and x not in self.prior_events]
-        return (*own, *self.mechanism.events(self, self.steps))
+        return (*own, *self.update_events)
 
     @property
     def hides_size(self) -> bool:
@@ -158,7 +181,7 @@ class Plan:
     def noise(self, secret: Secret, step: int, size: int) -> np.ndarray:
         """That update's own draw. With bands, `NoiseSupply` mixes earlier ones into it."""
         self.require_step(step)
-        return mechanisms.noise(self, secret, step, size)
+        return mechanisms.noise(self.noise_multiplier_at(step), secret, step, size)
 
     def grid(self, noise_multiplier: float) -> float:
         """The power of two to which a sum with that noise is rounded, or 0 if it is not.
@@ -175,7 +198,7 @@ class Plan:
             raise IndexError(f"Update {step} lies outside the plan of {self.steps} updates.")
 
     def as_json(self) -> PlanJson:
-        found: PlanJson = {
+        found: dict[str, Any] = {
             **self.guarantee.as_json(),
             "noise_multiplier": self.noise_multiplier,
             "clip_norm": self.clip_norm,
@@ -185,17 +208,16 @@ class Plan:
             "sampling_rate": self.sampling_rate,
             "other_mechanisms": list(map(spend_as_json, self.others)),
         }
-        if self.schedule:
-            found["batch_schedule"] = list(map(list, self.schedule))
-        if self.bands > 1:
-            found["bands"] = self.bands
-        if self.selection:
-            found["selection"] = spend_as_json(self.selection)
-        if self.rounds_noise:
-            found["rounds_noise"] = True
-        if self.scores_held_out:
-            found["scores_held_out"] = True
-        return found
+        optional = {
+            "batch_schedule": list(map(list, self.schedule)),
+            "noise_schedule": list(map(list, self.noise_schedule)),
+            "clip_quantile": self.clip_quantile,
+            "bands": self.bands > 1 and self.bands,
+            "selection": self.selection and spend_as_json(self.selection),
+            "rounds_noise": self.rounds_noise,
+            "scores_held_out": self.scores_held_out,
+        }
+        return cast(PlanJson, found | {name: x for name, x in optional.items() if x})
 
     def as_stored(self) -> PlanJson:
         """With the accountant that was asked for, so that `from_json` gives this plan again."""
@@ -206,6 +228,7 @@ class Plan:
         selection = spend_from_json(record["selection"]) if "selection" in record else None
         if isinstance(selection, Event):
             raise UserError("A plan's selection must list its candidates.")
+        schedule = record.get("batch_schedule", ())
         return cls(
             record["num_examples"],
             record["batch_size"],
@@ -215,8 +238,9 @@ class Plan:
             record["delta"],
             record["accountant"],
             tuple(map(spend_from_json, record["other_mechanisms"])),
-            mechanisms.of(record.get("batch_schedule", ()), int(record.get("bands", 1))),
+            mechanisms.of(schedule, int(record.get("bands", 1)), record.get("noise_schedule", ())),
             selection,
             bool(record.get("rounds_noise")),
             bool(record.get("scores_held_out")),
+            float(record.get("clip_quantile", 0)),
         )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -23,6 +24,8 @@ class State(NamedTuple):
     average: Weights
     optimizer: Any
     frozen: Weights
+    # C, where it adapts.
+    clip_norm: Any = None
 
     @property
     def last(self) -> Weights:
@@ -50,18 +53,27 @@ class Recipe:
     before_dense: Model | None = None
     # Whether that matrix is stored as (classes, features).
     dense_is_transposed: bool = False
+    record_gradient: clipping.RecordGradient | None = None
+    # Gives the recipe whose hooks are shown that state, all of which ε covers.
+    showing: Callable[["Recipe", State], "Recipe"] | None = None
+
+    def at(self, state: State) -> "Recipe":
+        return self.showing(self, state) if self.showing else self
+
+    def clip_norm(self, state: State) -> Any:
+        return state.clip_norm if self.plan.clip_quantile else self.plan.clip_norm
 
     @property
     def has_outer_product_gradients(self) -> bool:
         """Whether a record's gradient is its one input times the gradient of its logits."""
         is_plain = self.clipping_rule is clipping.flat and self.objective.precision == "float32"
-        is_whole = self.trainable == self.head and len(self.head) == 2
+        is_whole = self.trainable == self.head and len(self.head) == 2 and not self.record_gradient
         return bool(self.before_dense) and is_plain and is_whole and self.views_per_record == 1
 
     @property
     def is_unclipped(self) -> bool:
         """Whether a step needs only the gradient of its records' summed loss."""
-        return self.plan.clip_norm is None and not self.head_steps
+        return self.plan.clip_norm is None and not (self.head_steps or self.record_gradient)
 
     @property
     def head(self) -> frozenset[str]:
@@ -75,7 +87,8 @@ class Recipe:
         weights = {name: start[name] for name in sorted(self.trainable)}
         frozen = {name: value for name, value in start.items() if name not in self.trainable}
         average = dict(weights) if self.ema_decay else {}
-        return State(np.int32(0), weights, average, self.optimizer.init(weights), frozen)
+        clip_norm = np.float32(self.plan.clip_norm) if self.plan.clip_quantile else None
+        return State(np.int32(0), weights, average, self.optimizer.init(weights), frozen, clip_norm)
 
     @functools.cached_property
     def state_shapes(self) -> State:
@@ -85,3 +98,7 @@ class Recipe:
     @property
     def trainable_size(self) -> int:
         return sum(like.size for like in self.state_shapes.weights.values())
+
+    @property
+    def noise_size(self) -> int:
+        return self.trainable_size + bool(self.plan.clip_quantile)

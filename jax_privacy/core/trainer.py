@@ -31,7 +31,7 @@ class Trainer:
         self.step = int(start.step)
         self.state: State = updater.devices.replicate(start)
         self._records, self._secret = records, secret
-        self._noise = NoiseSupply(updater.recipe.plan, secret, updater.recipe.trainable_size)
+        self._noise = NoiseSupply(updater.recipe.plan, secret, updater.recipe.noise_size)
         self._reading = contextlib.ExitStack()
         self._batches: Iterator[Batch | None] | None = None
 

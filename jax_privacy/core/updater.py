@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jax_privacy.core.clipping import clipped_outer_sum, clipped_sum, reshaped
-from jax_privacy.core.plan import Plan
+from jax_privacy.core.accounting import MOST_STEPS
+from jax_privacy.core.clipping import clipped_outer_sum, clipped_sum, made_by, reshaped
+from jax_privacy.core.mechanisms import Schedule
+from jax_privacy.core.plan import CLIP_NORM_RANGE, VOTE, Plan
 from jax_privacy.core.recipe import Recipe, State
 from jax_privacy.core.secret import Secret
 from jax_privacy.data.batch import Batch
@@ -21,13 +23,15 @@ from jax_privacy.training.layout import Layout
 
 
 class Total(NamedTuple):
-    """What one device has summed so far. `tallies` get no noise, so they must not be published."""
+    """What one device has summed so far. Nothing here may be published without noise."""
 
     gradient: Weights
     tallies: Any  # A float32 sum over the records for each of TALLIES.
 
 
 TALLIES = ("records", "loss", "gradient_norm", "clipped", "non_finite")
+# How fast the log of C moves towards its quantile, as in Andrew et al. 2021.
+_CLIP_NORM_RATE = 0.2
 
 
 def draw(plan: Plan, secret: Secret, step: int, records: int) -> tuple[np.ndarray, np.ndarray]:
@@ -37,13 +41,11 @@ def draw(plan: Plan, secret: Secret, step: int, records: int) -> tuple[np.ndarra
 
 
 def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Total:
-    def loss(weights: Weights, record: Batch) -> jax.Array:
-        return recipe.objective.loss({**state.frozen, **weights}, record, layout)
-
+    recipe = recipe.at(state)
     # 2. A record's gradient is that of its loss, averaged over its views.
-    losses, gradients = jax.vmap(jax.value_and_grad(loss), (None, 0))(state.weights, batch)
+    losses, gradients = jax.vmap(functools.partial(_gradient, recipe, layout, state))(batch)
     # 3. The clipping rule may reshape it. Whatever that gives is divided by max(C, its norm).
-    if (clip_norm := recipe.plan.clip_norm) is not None:
+    if (clip_norm := recipe.clip_norm(state)) is not None:
         gradients = jax.vmap(lambda each: reshaped(each, recipe.clipping_rule, clip_norm))(
             gradients
         )
@@ -51,13 +53,15 @@ def accumulate(recipe: Recipe, layout: Layout, total: Total, state: State, batch
     weights = present if batch.weights is None else present * batch.weights
     clipped, norms = clipped_sum(gradients, weights, clip_norm)
     # 4. These are summed in float32, over as many steps as it takes.
-    return jax.tree.map(jnp.add, total, Total(clipped, _tally(recipe, present, losses, norms)))
+    return jax.tree.map(jnp.add, total, Total(clipped, _tally(clip_norm, present, losses, norms)))
 
 
 def apply(recipe: Recipe, state: State, total: Total, noise: jax.Array) -> State:
     # 5. The devices' sums are added, and then the noise, once. The divisor is always B.
     summed, noises = jax.lax.psum(total.gradient, AXIS), _cut_up(noise, state.weights)
-    noisy = {name: _rounded(recipe.plan, summed[name] + noises[name]) for name in summed}
+    noisy = {
+        name: _rounded(recipe.plan, state.step, summed[name] + noises[name]) for name in summed
+    }
     gradient = {name: each / _batch_size(recipe.plan, state.step) for name, each in noisy.items()}
     # 6. Optax applies the result, and the average moves once.
     moving = functools.partial(_of_those_that_move, recipe, state.step)
@@ -67,7 +71,8 @@ def apply(recipe: Recipe, state: State, total: Total, noise: jax.Array) -> State
     done = state.step.astype(jnp.float32)
     pull = jnp.maximum(1 - recipe.ema_decay, 9 / (10 + done))
     average = {name: old + pull * (weights[name] - old) for name, old in state.average.items()}
-    return State(state.step + 1, weights, average, optimizer, state.frozen)
+    clip_norm = _adapted(recipe.plan, state, total, noise) if recipe.plan.clip_quantile else None
+    return State(state.step + 1, weights, average, optimizer, state.frozen, clip_norm)
 
 
 class Updater:
@@ -155,7 +160,7 @@ class Updater:
             finite = jnp.stack([jnp.isfinite(jnp.sum(x)) for x in state.weights.values()]).all()
             return state, jax.lax.psum(total.tallies, AXIS), finite
 
-        noise = jax.ShapeDtypeStruct((self.recipe.trainable_size,), jnp.float32)
+        noise = jax.ShapeDtypeStruct((self.recipe.noise_size,), jnp.float32)
         shapes = self.recipe.state_shapes, self._total_shapes, noise
         return self.devices.compile(call, *shapes, donate=(0,))
 
@@ -175,9 +180,29 @@ def way_to_accumulate(recipe: Recipe, layout: Layout) -> Callable[..., Total]:
     return accumulate
 
 
+def _gradient(recipe: Recipe, layout: Layout, state: State, record: Batch) -> Any:
+    """One record's loss and gradient."""
+
+    def loss(weights: Weights) -> jax.Array:
+        return recipe.objective.loss({**state.frozen, **weights}, record, layout)
+
+    if recipe.record_gradient:
+        return loss(state.weights), made_by(recipe.record_gradient, loss)
+    return jax.value_and_grad(loss)(state.weights)
+
+
+def _adapted(plan: Plan, state: State, total: Total, noise: jax.Array) -> jax.Array:
+    """The next C, by the share of the records within this one. The noise's last value hides it."""
+    records, _, _, clipped, non_finite = jax.lax.psum(total.tallies, AXIS)
+    votes = _rounded(plan, state.step, VOTE * (records - non_finite - 2 * clipped) + noise[-1])
+    within = 0.5 + votes / (2 * VOTE * _batch_size(plan, state.step))
+    factor = jnp.exp(-_CLIP_NORM_RATE * (within - plan.clip_quantile))
+    return jnp.clip(state.clip_norm * factor, *CLIP_NORM_RANGE)
+
+
 def _in_one_pass(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Any:
     """`accumulate` with no clipping, as ordinary training does it: one gradient of the sum."""
-    present = batch.shares[:, 0] > 0
+    recipe, present = recipe.at(state), batch.shares[:, 0] > 0
     # Padding takes a real record's labels, since a user's loss may be NaN for blank ones.
     rows = jnp.where(present, jnp.arange(len(present)), 0)
     batch = batch._replace(labels=batch.labels[rows])
@@ -187,7 +212,7 @@ def _in_one_pass(recipe: Recipe, layout: Layout, total: Total, state: State, bat
         return jnp.sum(losses if batch.weights is None else batch.weights * losses), losses
 
     gradient, losses = jax.grad(loss, has_aux=True)(state.weights)
-    tallies = _tally(recipe, present, losses, jnp.zeros_like(losses))
+    tallies = _tally(None, present, losses, jnp.zeros_like(losses))
     return jax.tree.map(jnp.add, total, Total(gradient, tallies))
 
 
@@ -198,12 +223,10 @@ def _tally_for_one_pass(
     records = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batches)
     present = records.shares[:, 0] > 0
     pick = jnp.argmax(jnp.where(present, records.keys[:, 0], 0))
-
-    def loss(weights: Weights) -> jax.Array:
-        record = jax.tree.map(lambda x: x[pick], records)
-        return recipe.objective.loss({**state.frozen, **weights}, record, layout)
-
-    norms = jnp.where(present, optax.tree.norm(jax.grad(loss)(state.weights)), 0).sum()
+    _, gradient = _gradient(
+        recipe.at(state), layout, state, jax.tree.map(lambda x: x[pick], records)
+    )
+    norms = jnp.where(present, optax.tree.norm(gradient), 0).sum()
     is_spoilt = ~jnp.isfinite(optax.tree.norm(total.gradient))
     found = {"gradient_norm": norms, "non_finite": is_spoilt}
     return total._replace(tallies=total.tallies + jnp.array([found.get(x, 0) for x in TALLIES]))
@@ -213,6 +236,7 @@ def _by_outer_products(
     recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch
 ) -> Any:
     """`accumulate` for a linear head, in two matrix products: no record's gradient is made."""
+    recipe, clip_norm = recipe.at(state), recipe.clip_norm(state)
 
     def input_of(record: Batch) -> jax.Array:
         assert recipe.before_dense
@@ -230,9 +254,9 @@ def _by_outer_products(
     )
     present = batch.shares[:, 0] > 0
     weights = present if batch.weights is None else present * batch.weights
-    sums, norms = clipped_outer_sum(inputs, errors[:, 0], weights, recipe.plan.clip_norm)
+    sums, norms = clipped_outer_sum(inputs, errors[:, 0], weights, clip_norm)
     clipped = {matrix: reoriented(sums[0]), bias: sums[1]}
-    return jax.tree.map(jnp.add, total, Total(clipped, _tally(recipe, present, losses, norms)))
+    return jax.tree.map(jnp.add, total, Total(clipped, _tally(clip_norm, present, losses, norms)))
 
 
 def _head_first(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Any:
@@ -260,35 +284,38 @@ def _of_those_that_move(recipe: Recipe, step: jax.Array, values: Any) -> Any:
     return {k: x if k in recipe.head else jnp.where(waits, 0, x) for k, x in values.items()}
 
 
-def _rounded(plan: Plan, noisy: jax.Array) -> jax.Array:
-    grid = plan.grid(plan.noise_multiplier)
-    return jnp.round(noisy / grid) * grid if grid else noisy
+def _rounded(plan: Plan, step: jax.Array, noisy: jax.Array) -> jax.Array:
+    grid = _scheduled(plan.noise_schedule, lambda at: plan.grid(plan.noise_multiplier_at(at)), step)
+    return jnp.round(noisy / grid) * grid if plan.grid(plan.noise_multiplier) else noisy
 
 
 def _batch_size(plan: Plan, step: jax.Array) -> Any:
-    size: Any = plan.batch_size
-    for start, _ in plan.schedule:
-        if start < plan.steps:
-            size = jnp.where(step >= start, float(plan.batch_size_at(start)), size)
-    return size
+    return _scheduled(plan.schedule, plan.batch_size_at, step)
+
+
+def _scheduled(schedule: Schedule, value_at: Callable[[int], float], step: jax.Array) -> Any:
+    value: Any = value_at(0)
+    for start, _ in schedule:
+        value = jnp.where(step >= min(start, MOST_STEPS), float(value_at(start)), value)
+    return value
 
 
 def _cut_up(flat: jax.Array, like: Weights) -> Weights:
     """Consecutive pieces for the weights in name order, so that no value is used twice."""
     names = sorted(like)
-    pieces = jnp.split(flat, np.cumsum([like[name].size for name in names])[:-1])
+    *pieces, _ = jnp.split(flat, np.cumsum([like[name].size for name in names]))
     return {
         name: piece.reshape(like[name].shape) for name, piece in zip(names, pieces, strict=True)
     }
 
 
-def _tally(recipe: Recipe, present: jax.Array, losses: jax.Array, norms: jax.Array) -> jax.Array:
+def _tally(clip_norm: Any, present: jax.Array, losses: jax.Array, norms: jax.Array) -> jax.Array:
     counted = present & jnp.isfinite(norms)
     columns = [
         present,
         jnp.where(counted & jnp.isfinite(losses), losses, 0),
         jnp.where(counted, norms, 0),
-        counted & (norms > (recipe.plan.clip_norm or np.inf)),
+        counted & (norms > (np.inf if clip_norm is None else clip_norm)),
         present & ~counted,
     ]
     return jnp.stack([column.astype(jnp.float32).sum() for column in columns])

@@ -335,19 +335,30 @@ def _sizes(source: Source) -> dict[str, int]:
 def _training_selection(source: Source, settings: DataSettings) -> slices.Selection:
     if "train" not in source.parts and source.problems:
         Inspection(Geometry(None, 3), list(source.problems)).conclude()
-    return slices.select(settings.train_split, _sizes(source), "data.train_split")
+    found = slices.select(settings.train_split, _sizes(source), "data.train_split")
+    if not settings.shadow:
+        return found
+    return sides.of_a_shadow(
+        source, found, _named_for_evaluation(source, settings), settings.shadow
+    )
 
 
-def _evaluation_selection(opened: _Opened, settings: DataSettings) -> slices.Selection:
-    source, expression = opened.source, settings.eval_split
+def _named_for_evaluation(source: Source, settings: DataSettings) -> slices.Selection:
+    expression = settings.eval_split
     if expression == "auto":
         expression = next((name for name in ("test", "val") if name in source.parts), "none")
     if expression == "none":
         return []
-    selection = slices.select(expression, _sizes(source), "data.eval_split")
+    return slices.select(expression, _sizes(source), "data.eval_split")
+
+
+def _evaluation_selection(opened: _Opened, settings: DataSettings) -> slices.Selection:
+    source = opened.source
+    if settings.shadow or not (selection := _named_for_evaluation(source, settings)):
+        return []
     can_overlap = "train" in source.parts and not opened.public
     if can_overlap and slices.overlap(_training_selection(source, settings), selection):
-        raise sides.overlap_error(f"data.eval_split is {expression!r}, which overlaps it.")
+        raise sides.overlap_error(f"data.eval_split is {settings.eval_split!r}, which overlaps it.")
     if not settings.eval_half:
         return selection
     by_position = opened.public or settings.rules.halves_by_position

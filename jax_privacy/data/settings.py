@@ -50,6 +50,7 @@ class DataSettings:
     fit: str = "crop"
     report_by: tuple[str, ...] = ()
     eval_half: int = 0
+    shadow: int = 0
     ignore_arrays: tuple[str, ...] = ()
     slices: int | None = None
     exclusive: bool | None = None
@@ -90,6 +91,7 @@ class DataSettings:
             fit=data.fit,
             report_by=tuple(map(str, data.report_by or ())),
             eval_half=data.eval_half,
+            shadow=data.shadow,
             ignore_arrays=tuple(map(str, data.ignore_arrays)),
             slices=data.slices,
             exclusive=data.exclusive,

@@ -46,6 +46,24 @@ def half(
     ]
 
 
+def of_a_shadow(
+    source: Source, trained: slices.Selection, unseen: slices.Selection, number: int
+) -> slices.Selection:
+    """What a shadow model trains on: about as many records as were `trained` on.
+
+    Equally many of both sides are in play, and shadows 1 and 2, 3 and 4 and so on share those out.
+    """
+    if not unseen or slices.overlap(trained, unseen):
+        raise UserError("A shadow model needs an evaluation split that is apart from training.")
+    ratio, found = slices.count(unseen) / slices.count(trained), []
+    for selection, share, is_usual in ((trained, ratio, True), (unseen, 1 / ratio, False)):
+        for name, at in selection:
+            is_in_play = _fractions(source.parts[name], at, "in play") < share
+            coins = _fractions(source.parts[name], at, f"shadows {(number - 1) // 2}") < 0.5
+            found.append((name, at[np.where(is_in_play, coins == number % 2, is_usual)]))
+    return [(name, at) for name, at in found if len(at)]
+
+
 def _fractions(part: Part, indices: np.ndarray, purpose: str) -> np.ndarray:
     keys = map(part.key, indices.tolist()) if part.groups is None else part.groups[indices]
     return np.array([stable_fraction(key, purpose) for key in keys])

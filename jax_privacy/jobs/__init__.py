@@ -1,1 +1,1 @@
-"""Work that has a folder and can be stopped: a run, a sweep, a search and an audit."""
+"""Work that has a folder and can be stopped: a run, a sweep, a search, an audit and an attack."""

@@ -17,6 +17,8 @@ def updater_for(network: Network, recipe: Recipe) -> tuple[Updater, str]:
     shapes = network.model.shapes | recipe.objective.model.shapes
     name, weights = network.blueprint.architecture.name, sum(x.size for x in shapes.values())
     hosts.say(f"{'model':<14}{name}, {weights:,} weights ({recipe.trainable_size:,} trainable)")
+    if network.origin:
+        hosts.say(f"{'starts from':<14}{network.origin}")
     listed = ", ".join(classes[:20]) + (" …" if len(classes) > 20 else "")
     hosts.say(f"{'classes':<14}{listed} ({len(classes):,})")
     hosts.say(f"{'versions':<14}{', '.join(map(' '.join, versions().items()))}")

@@ -155,6 +155,7 @@ class Publisher:
         if data.pretrained:
             digest = self.record["fingerprints"]["pretrained weights"]
             origin = claims.Origin(source=data.pretrained.source, sha256=digest)
+        is_reshaped = config.privacy.clip_function or config.training.record_gradient
         details = claims.RunDetails(
             data.group_name,
             config.data.images_per_group,
@@ -167,7 +168,7 @@ class Publisher:
             classes_are_declared=data.classes_are_declared,
             merges_copies=data.merges_copies,
             has_unknown_ancestor=False,
-            clipping=config.privacy.clipping if config.privacy.clip_function is None else "custom",
+            clipping="custom" if is_reshaped else config.privacy.clipping,
             particulars=owner_notes(data, self.spending.id),
             runs=(),
         )

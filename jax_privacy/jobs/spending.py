@@ -18,7 +18,15 @@ from jax_privacy.stages.lineage import Lineage
 from jax_privacy.stages.solve import largest_fitting
 from jax_privacy.stored.ledger import Entered
 
-TAN_TRIAL = "It is a TAN trial, whose noise is not set by its config's budget."
+_CAVEATS = {
+    "privacy.tan_batch_size": "It is a TAN trial, whose noise is not set by its config's budget.",
+    "data.shadow": "It is a shadow model of an attack, and was trained on held-out records too.",
+}
+
+
+def caveats_of(lineage: Lineage) -> list[str]:
+    """Why the ε of a run with this config and this parent is no guarantee."""
+    return lineage.caveats() + [text for name, text in _CAVEATS.items() if lineage.config[name]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +67,7 @@ class Spending:
     def entries(self, plan: Plan | None = None) -> list[Entry]:
         """Those that it inherits from its parent, and last its own."""
         config, plan = self.lineage.config, plan or self.plan
-        caveats = self.lineage.caveats() + [TAN_TRIAL] * bool(config.privacy.tan_batch_size)
+        caveats = caveats_of(self.lineage)
         own = Entry.of(
             plan,
             ancestors := self.lineage.entries(self.unit),

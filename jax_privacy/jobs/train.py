@@ -26,7 +26,7 @@ from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.folder.shared import SharedFolder
 from jax_privacy.jobs.loop import Cadence, Callback, Loop
 from jax_privacy.jobs.publishing import InSweep, Publisher, Trained
-from jax_privacy.jobs.spending import TAN_TRIAL, Spending
+from jax_privacy.jobs.spending import Spending, caveats_of
 from jax_privacy.measuring import classes
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.release import contents
@@ -210,8 +210,7 @@ class Run:
     def _record(self, stage: Planned) -> RunRecord:
         """Written at every start, so that a resume adds the fingerprints that it lacked."""
         begun, data = self._begun, self.network.data
-        caveats = data.lineage.caveats() + [TAN_TRIAL] * bool(data.config.privacy.tan_batch_size)
-        caveats += [CANDIDATE] * bool(self.plan_from_search)
+        caveats = caveats_of(data.lineage) + [CANDIDATE] * bool(self.plan_from_search)
         run_id = (begun and begun["id"]) or (self.sweep and self.sweep.id) or account.new_id()
         settings = identity.of(self.asked.config)
         settled = {"privacy.delta": stage.plan.delta, **data.kept["settled"]}

@@ -23,7 +23,8 @@ _HARMLESS_ARGUMENT = re.compile(r"\w*drop\w*|num_classes|(dynamic_)?img_size|zer
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA", "checkpoint", "manifest.ocdbt")
 _KINDS = (
     "a Hugging Face name such as timm/resnet18.a1_in1k, a folder with config.json and "
-    "model.safetensors, one of our releases, or a De et al. checkpoint (.dill, .npz or Orbax)"
+    "model.safetensors, one of our releases, a De et al. checkpoint (.dill, .npz or Orbax), or "
+    "a safetensors or npz file of your own"
 )
 
 
@@ -32,7 +33,8 @@ class Pretrained:
     """Weights under our names, and what is known of the inputs and classes that they are for."""
 
     source: str
-    architecture: Architecture
+    # None for a file of bare arrays, which are for the config's own model.
+    architecture: Architecture | None
     weights: dict[str, np.ndarray]
     statistics: Statistics | None = None
     channels: int = 3
@@ -46,9 +48,16 @@ class Pretrained:
     input_shape: tuple[int, ...] = ()
     # The file that should give its `statistics` is missing, so they are only the usual ones.
     statistics_are_guessed: bool = False
+    # Its classes are numbers, which are known to mean the same here: it learned this benchmark.
+    has_same_numbers: bool = False
 
 
-def load(name_or_path: str) -> Pretrained:
+class UnknownNames(UserError):  # noqa: N818
+    """The file can be read, but its arrays are of no published network."""
+
+
+def load(name_or_path: str, is_own: bool = False) -> Pretrained:
+    """Weights that are the user's own are taken under the names that they have."""
     path = Path(name_or_path).expanduser()
     if not path.exists():
         is_a_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+(@[\w./-]+)?", name_or_path)
@@ -62,6 +71,8 @@ def load(name_or_path: str) -> Pretrained:
     try:
         if (path / _HUB_FILES[0]).is_file():
             found = _from_hub_layout(path, name_or_path)
+        elif is_own:
+            found = Pretrained(name_or_path, None, _read_tree(path), channels=0)
         else:
             found = _from_de_et_al(_read_tree(path), name_or_path)
         weights = {name: np.asarray(value, np.float32) for name, value in found.weights.items()}
@@ -217,8 +228,10 @@ def _read_tree(path: Path) -> Any:
             stored = reader.metadata(path.resolve()).item_metadata.tree
             as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), stored)
             return reader.restore(path.resolve(), restore_args=as_numpy)
+    if path.suffix.casefold() == ".safetensors":
+        return safetensors.numpy.load_file(path)
     with path.open("rb") as file:
-        return dict(np.load(file)) if path.suffix == ".npz" else safe_pickle.load(file)
+        return dict(np.load(file)) if path.suffix.casefold() == ".npz" else safe_pickle.load(file)
 
 
 def _from_de_et_al(tree: Any, source: str) -> Pretrained:
@@ -229,7 +242,10 @@ def _from_de_et_al(tree: Any, source: str) -> Pretrained:
     for kind in NETWORKS.values():
         if found := kind.from_checkpoint(weights):
             return Pretrained(source, found, found.converted(weights), found.statistics)
-    raise ValueError(f"its names, such as {next(iter(weights), None)}, are not the published ones")
+    raise UnknownNames(
+        f"Cannot read model.weights from {source}: its names, such as {next(iter(weights), None)}, "
+        f"are not the published ones. Give {_KINDS}."
+    )
 
 
 def _flattened(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -78,6 +78,36 @@ class Classifier:
     def task(self) -> tasks.Task:
         return self._blueprint.task
 
+    @property
+    def weights(self) -> dict[str, np.ndarray]:
+        """A copy, by name. A child model must name the release's folder, so that its ε is added."""
+        return {name: each.copy() for name, each in self._weights.items()}
+
+    def losses(self, images: Inputs, labels: Sequence[Any] | np.ndarray) -> np.ndarray:
+        """Each image's, by its class's name or number; or by a row of 1, 0 and −1 for several."""
+        logits, given = self.logits(images), np.asarray(labels)
+        is_single, count = self.task.name == tasks.SINGLE_LABEL.name, len(self.classes)
+        if given.dtype.kind in "OU":
+            numbers = {name: at for at, name in enumerate(self.classes)}
+            given = np.array([numbers.get(str(each), -1) for each in given])
+        shape, allowed = (
+            (logits.shape[:1], range(count)) if is_single else (logits.shape, (-1, 0, 1))
+        )
+        if given.shape != shape or not np.isin(given, allowed).all():
+            wanted = "a class's name or number" if is_single else f"a row of {count} answers"
+            raise UserError(f"labels must have {wanted} for each of the {len(logits):,} images.")
+        return self.task.exact_losses(logits, given.astype(int))
+
+    def losses_on(self, split: Split, classes: tuple[str, ...]) -> np.ndarray:
+        """The same for a split that is already read, whose labels count these `classes`."""
+        self._require_shape(split.read(np.zeros(1, int)).shape[1:])
+        labels, (evaluator, weights) = (
+            self._as_our_labels(split, classes, UNCERTAIN),
+            self._on_devices,
+        )
+        found = evaluator.outputs(weights, split.read, len(split))
+        return np.concatenate([self.task.exact_losses(logits, labels[at]) for at, logits in found])
+
     def logits(self, images: Inputs) -> np.ndarray:
         """The network's outputs, before any calibration: a row for each image."""
         problems: list[str] = []
@@ -285,7 +315,9 @@ class Classifier:
         inputs = self._blueprint.preprocessing
         if shape != inputs.stored.shape:
             wanted = (
-                "images" if inputs.size else f"float feature vectors of length {inputs.channels:,}"
+                f"images of shape {inputs.stored.shape}"
+                if inputs.size
+                else f"float feature vectors of length {inputs.channels:,}"
             )
             raise UserError(f"This model takes {wanted}.")
 

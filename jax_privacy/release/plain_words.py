@@ -11,6 +11,8 @@ Items = list[tuple[str, str]]
 # A heading, its paragraphs, and its list of named or plain items.
 Section = tuple[str, list[str], Items]
 
+# How the source of a user's own starting weights ends.
+DECLARED_PUBLIC = ", which is public on the owner's word alone"
 _PEOPLE = "patient|person|participant|subject|donor|user|customer|student|employee|child"
 # Only an id of theirs: a column such as patient_visit has several values for one person.
 _ID_OF_A_PERSON = re.compile(rf"({_PEOPLE})s?[\W_]*(id|uid|no|nr|num|number|code|key)?\W*")
@@ -128,6 +130,11 @@ def _gaps(facts: Statement) -> list[str]:
         "The data itself, the owner's working files, and any other use of the same data.",
         "What the model learns of people in general, which applies to anyone, in the data or not.",
     ]
+    if facts["pretrained"] and facts["pretrained"]["source"].endswith(DECLARED_PUBLIC):
+        gaps.append(
+            "Whatever its starting weights were trained on. The owner says that this was public, "
+            "and nothing has checked that."
+        )
     if facts["num_examples_source"] == "counted":
         gaps.append("The size of the training data, which is given exactly.")
     if facts["classes_source"] == "counted":

@@ -6,7 +6,7 @@ from typing import Any
 from jax_privacy.core import statistics
 from jax_privacy.core.accounting import Guarantee, round_up
 from jax_privacy.core.claims import ListedTotal, Search, Statement
-from jax_privacy.core.plan import RECORD_COUNT
+from jax_privacy.core.plan import RECORD_COUNT, VOTE
 from jax_privacy.core.tradeoff import MU_DELTA, as_percent
 from jax_privacy.files import markdown_text
 from jax_privacy.release import plain_words
@@ -266,7 +266,14 @@ def _method(facts: Statement) -> str:
             f"by the inverse of the {bands}-banded square root of the running sum,"
         )
     text += ". A gradient that was not finite counted as zero"
-    return f"{text}. These were summed{noise} and the result was divided by B."
+    text += f". These were summed{noise} and the result was divided by B."
+    if quantile := facts.get("clip_quantile"):
+        text += (
+            f" Each record also added {VOTE:g} to one more entry of that sum, with the same noise, "
+            f"if its norm was within C, and −{VOTE:g} if not. By that entry C followed the "
+            f"{quantile:g} quantile of the norms (Andrew et al. 2021), and ε covers it."
+        )
+    return text
 
 
 def _settings(facts: Statement) -> Items:
@@ -283,7 +290,14 @@ def _settings(facts: Statement) -> Items:
             for step, multiple in facts.get("batch_schedule", ())
         ),
         ("Noise multiplier, σ", str(facts["noise_multiplier"])),
-        ("Clip norm, C", str(facts["clip_norm"] or "no clipping")),
+        *(
+            (f"σ from update {step:,}", f"{multiple:g} times that")
+            for step, multiple in facts.get("noise_schedule", ())
+        ),
+        (
+            "Clip norm, C",
+            f"{facts['clip_norm'] or 'no clipping'}{' at first' * ('clip_quantile' in facts)}",
+        ),
         ("Updates taken", f"{facts['steps']:,}"),
         ("Randomness", f"ChaCha20, keyed by {key}"),
         (

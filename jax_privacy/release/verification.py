@@ -5,6 +5,7 @@ Nothing is signed. So this finds damage, and any edit short of forging a whole r
 
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 import safetensors
@@ -71,7 +72,9 @@ def _wrong_hashes(release: Release) -> list[str]:
         stated.written
     ):
         found.append(f"{STATEMENT} does not match its own hash")
-    if WEIGHTS not in changed and not stated.suits_weights(_version_of_weights(release)):
+    if WEIGHTS not in changed and not stated.suits_weights(
+        version_of_weights(release.folder / WEIGHTS)
+    ):
         found.append(f"{STATEMENT} is not of the format that {WEIGHTS} was written with")
     return found
 
@@ -117,11 +120,12 @@ def _plain(markdown: str) -> str:
     return re.sub(r"[*\\]", "", markdown).replace("&lt;", "<")
 
 
-def _version_of_weights(release: Release) -> str | None:
+def version_of_weights(path: Path) -> str | None:
+    """None, unless the file is that of a release."""
     try:
-        with safetensors.safe_open(release.folder / WEIGHTS, "numpy") as weights:
+        with safetensors.safe_open(path, "numpy") as weights:
             version: str | None = (weights.metadata() or {}).get("format_version")
-    except safetensors.SafetensorError:
+    except (safetensors.SafetensorError, OSError):
         return None
     return version
 

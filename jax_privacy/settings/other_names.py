@@ -13,6 +13,7 @@ OTHER_NAMES = {
     "privacy.delta": ("dp.delta", "target_delta"),
     "privacy.noise_multiplier": ("std_relative", "noise_multiplier"),
     "privacy.clip_norm": ("clipping_norm", "max_grad_norm"),
+    "privacy.clip_quantile": ("target_unclipped_quantile",),
     "privacy.solve_for": ("auto_tune", "auto_tune_field"),
     "optimizer.learning_rate": ("lr", "lr.init_value", "lr.kwargs.value"),
     "optimizer.name": ("optimizer.name",),

@@ -15,8 +15,8 @@ def label_columns(setting: str | Sequence[str]) -> tuple[str, ...]:
     )
 
 
-def batch_schedule(text: str) -> tuple[tuple[int, float], ...]:
-    """From "2000:8,4000:16", each update with its multiple of B. Wrong text is a ValueError."""
+def schedule(text: str) -> tuple[tuple[int, float], ...]:
+    """From "2000:8,4000:16", each update with its multiple. Wrong text is a ValueError."""
     pairs = [each.split(":") for each in text.strip(" {}").split(",") if each.strip()]
     found = tuple((int(step), float(multiple)) for step, multiple in pairs)
     steps = [-1, *(step for step, _ in found)]
@@ -24,6 +24,10 @@ def batch_schedule(text: str) -> tuple[tuple[int, float], ...]:
     if not (is_rising and len(found) <= 32 and all(0 < x < math.inf for _, x in found)):
         raise ValueError(text)
     return found
+
+
+def is_transformation(value: Any) -> bool:
+    return callable(getattr(value, "init", None)) and hasattr(value, "update")
 
 
 def one_of(*choices: Any) -> Rule:
@@ -42,3 +46,7 @@ NOT_NEGATIVE: Rule = (lambda value: 0 <= value < math.inf), "0 or more, and fini
 POSITIVE: Rule = (lambda value: 0 < value < math.inf), "positive and finite"
 FRACTION: Rule = (lambda value: 0 <= value < 1), "at least 0 and below 1"
 SHORT_TEXT: Rule = (lambda text: len(text) <= 1000), "at most 1,000 characters long"
+SCHEDULE: Rule = (
+    lambda text: schedule(text) is not None,
+    "up to 32 updates in rising order, each with its multiple, such as 2000:8,4000:16",
+)

@@ -5,14 +5,16 @@ import math
 import re
 from typing import Any
 
+from jax_privacy.settings import conditions as when
 from jax_privacy.settings.rules import (
     FRACTION,
     NOT_NEGATIVE,
     POSITIVE,
+    SCHEDULE,
     SHORT_TEXT,
     Rule,
-    batch_schedule,
     between,
+    is_transformation,
     label_columns,
     numbers,
     one_of,
@@ -51,6 +53,8 @@ class Setting:
     kind: type | None = None
     # It changes only speed, memory, logging or bookkeeping, so it may differ when a run resumes.
     may_change: bool = False
+    # Unless all of these hold, it has no effect.
+    needs: tuple[when.Condition, ...] = ()
 
 
 _TOP = (
@@ -86,6 +90,13 @@ _DATA = (
         "1 or 2 scores only that half of the split's records, as a "
         "[search](sweeps.md#choosing-a-model) does. 0 scores all",
         one_of(0, 1, 2),
+    ),
+    Setting(
+        "data.shadow",
+        0,
+        "Set by [`attack`](methods.md#attacking-a-model): the number of a shadow model, which "
+        "trains on a mixture of both splits and is not releasable",
+        NOT_NEGATIVE,
     ),
     Setting(
         "data.holdout",
@@ -258,6 +269,7 @@ _DATA = (
         "crop",
         "For images of other proportions: `crop` to the centre, `pad` with black, or `stretch`",
         one_of(*FITS),
+        needs=(when.RESIZING,),
     ),
     Setting(
         "data.report_by",
@@ -337,6 +349,7 @@ _AUGMENT = (
         1,
         "K, the views of each image that are averaged before clipping",
         between(1, 4096),
+        needs=(when.RANDOM_VIEWS,),
     ),
     Setting(
         "augment.crop_padding", 0, "Pixels of symmetric padding before a random crop", NOT_NEGATIVE
@@ -369,6 +382,7 @@ _MODEL = (
         "[`filter_bank`](results.md#cifar-10-with-no-outside-data), or `linear` on pixels or "
         "[feature vectors](data.md#arrays)",
         one_of(*MODEL_NAMES),
+        needs=when.BUILT_IN,
     ),
     Setting(
         "model.depth",
@@ -378,6 +392,7 @@ _MODEL = (
             lambda depth: 10 <= depth <= 1000 and depth % 6 == 4,
             "6n + 4: 10, 16, 22, 28, … up to the limit of 1,000",
         ),
+        needs=when.network("wrn"),
     ),
     Setting(
         "model.width",
@@ -385,20 +400,33 @@ _MODEL = (
         "The WRN's width factor, up to 128. A filter bank has 64 × this in its second layer, up "
         "to 16",
         between(1, 128),
+        needs=when.network("wrn", "filter_bank"),
     ),
-    Setting("model.group_norm", True, "GroupNorm in the WRN, or on scattering features"),
-    Setting("model.weight_standardisation", True, "In the WRN"),
+    Setting(
+        "model.group_norm",
+        True,
+        "GroupNorm in the WRN, or on scattering features",
+        needs=when.network("wrn", "scattering"),
+    ),
+    Setting("model.weight_standardisation", True, "In the WRN", needs=when.network("wrn")),
     Setting(
         "model.classifier",
         "linear",
         "On scattering features: `linear` or `cnn`",
         one_of("linear", "cnn"),
+        needs=when.network("scattering"),
     ),
-    Setting("model.fine_scale", False, "Adds scattering features at half the image's size"),
+    Setting(
+        "model.fine_scale",
+        False,
+        "Adds scattering features at half the image's size",
+        needs=when.network("scattering"),
+    ),
     Setting(
         "model.symmetric",
         False,
         "Gives an image and its mirror image the same filter-bank features. Not for digits or text",
+        needs=when.network("filter_bank"),
     ),
     Setting(
         "model.feature_statistics",
@@ -407,11 +435,13 @@ _MODEL = (
         "centres them. `channel` standardises each channel of scattering features. `whiten` "
         "centres and decorrelates a backbone's or a filter bank's",
         one_of("none", "mean", "channel", "whiten"),
+        needs=(when.NO_FUNCTION, when.FIXED_FEATURES),
     ),
     Setting(
         "model.normalise_features",
         False,
         "Gives a backbone's features mean 0 and length 1 before a new head",
+        needs=(when.NO_FUNCTION, when.FIXED_FEATURES, when.NO_STATISTICS),
     ),
     Setting(
         "model.function",
@@ -427,7 +457,28 @@ _MODEL = (
         "[Pretrained weights](own-images.md#pretrained-weights). They bring their architecture, "
         "in place of `name`, `depth` and `width`",
     ),
-    Setting("model.new_head", False, "Replaces a pretrained head even if the classes are the same"),
+    Setting(
+        "model.weights_are_public",
+        False,
+        "Your word that a file of [your own weights](methods.md#your-own-weights) was made "
+        "without private data",
+        needs=(when.ARRAYS,),
+    ),
+    Setting(
+        "model.load",
+        "all",
+        "Which of the model's weights come from that file: `all`, or patterns as in "
+        "`model.trainable`",
+        needs=(when.OWN_WEIGHTS,),
+    ),
+    Setting(
+        "model.new_head",
+        None,
+        "True starts the head from zero, and false keeps a pretrained one that fits. Unset, it is "
+        "kept if it names the same classes",
+        kind=bool,
+        needs=(when.PRETRAINED,),
+    ),
     Setting(
         "model.trainable",
         "all",
@@ -460,6 +511,7 @@ _PRIVACY = (
         8.0,
         "The budget",
         (POSITIVE[0], "positive and finite (privacy.mode=clip_only adds no noise)"),
+        needs=(when.NOISE,),
     ),
     Setting(
         "privacy.delta",
@@ -469,13 +521,31 @@ _PRIVACY = (
         (lambda delta: 0 < delta < 1, "above 0 and below 1, and should be below 1/N"),
         kind=float,
     ),
-    Setting("privacy.noise_multiplier", 1.0, "σ, from 0.01 to 1e7", NOT_NEGATIVE),
+    Setting(
+        "privacy.noise_multiplier", 1.0, "σ, from 0.01 to 1e7", NOT_NEGATIVE, needs=(when.NOISE,)
+    ),
+    Setting(
+        "privacy.noise_schedule",
+        "",
+        "[Multiples of σ from given updates](methods.md#schedules), such as `100:1.5,250:0.5`",
+        SCHEDULE,
+        needs=(when.NOISE,),
+    ),
     Setting(
         "privacy.clip_norm",
         1.0,
         "C, from 1e-9 to 1e9. A gradient is divided by max(C, its norm), so C does not scale "
         "the step",
         POSITIVE,
+        needs=(when.CLIPPING, when.NOT_AUTOMATIC),
+    ),
+    Setting(
+        "privacy.clip_quantile",
+        0.0,
+        "C starts at `clip_norm`, and [follows this quantile](methods.md#adaptive-clipping) of the "
+        "gradients' norms. 0 is off",
+        FRACTION,
+        needs=(when.CLIPPING,),
     ),
     Setting(
         "privacy.clipping",
@@ -483,6 +553,7 @@ _PRIVACY = (
         "`automatic` divides a gradient by its norm plus 0.01, so C has no effect (Bu et al. "
         "2023). `per_layer` cuts each of L layers to C/√L",
         one_of(*CLIPPING_RULES),
+        needs=(when.CLIPPING,),
     ),
     Setting(
         "privacy.clip_function",
@@ -511,6 +582,7 @@ _PRIVACY = (
         "σ for `model.feature_statistics` and the `task` settings. 0 gives each a [share of the "
         "budget](privacy.md#other-releases)",
         NOT_NEGATIVE,
+        needs=(when.NOISE, when.STATISTICS),
     ),
     Setting(
         "privacy.tan_batch_size",
@@ -594,11 +666,15 @@ _TRAINING = (
     Setting(
         "training.batch_schedule",
         "",
-        "[Multiples of B from given updates](methods.md#batch-schedules), such as `2000:8,4000:16`",
-        (
-            lambda text: batch_schedule(text) is not None,
-            "up to 32 updates in rising order, each with its multiple of B, such as 2000:8,4000:16",
-        ),
+        "[Multiples of B from given updates](methods.md#schedules), such as `2000:8,4000:16`",
+        SCHEDULE,
+    ),
+    Setting(
+        "training.record_gradient",
+        None,
+        "[Your own way to make a record's gradient](methods.md#hooks), before it is clipped",
+        (callable, "a function of gradient_at"),
+        kind=object,
     ),
     Setting(
         "training.ema_decay",
@@ -681,6 +757,7 @@ _OPTIMIZER = (
         "sgd",
         "`sgd`, `adam`, `adamw`, `radam`, `yogi`, `rmsprop`, `adagrad` or `adadelta`, from Optax",
         one_of(*OPTIMIZERS),
+        needs=(when.OUR_OPTIMIZER,),
     ),
     Setting(
         "optimizer.learning_rate",
@@ -688,6 +765,7 @@ _OPTIMIZER = (
         "For gradients of norm at most 1. With `privacy.mode=none` they are not scaled, so "
         "lower it",
         NOT_NEGATIVE,
+        needs=(when.RATE,),
     ),
     Setting(
         "optimizer.head_learning_rate",
@@ -695,20 +773,25 @@ _OPTIMIZER = (
         "The constant rate during `training.head_steps`, after which the schedule starts. 0 is "
         "the usual rate",
         NOT_NEGATIVE,
+        needs=(when.RATE,),
     ),
     Setting(
         "optimizer.max_noise_step",
         0.0,
         "Caps the rate at this × B/σ, so that it follows the budget and the data's size. 0 is off",
         NOT_NEGATIVE,
+        needs=(when.RATE, when.NOISE),
     ),
-    Setting("optimizer.momentum", 0.0, "For `sgd` and `rmsprop`", FRACTION),
-    Setting("optimizer.nesterov", False, "Needs momentum"),
+    Setting(
+        "optimizer.momentum", 0.0, "For `sgd` and `rmsprop`", FRACTION, needs=(when.OUR_OPTIMIZER,)
+    ),
+    Setting("optimizer.nesterov", False, "Needs momentum", needs=(when.OUR_OPTIMIZER,)),
     Setting(
         "optimizer.weight_decay",
         0.0,
         "Decoupled in `adamw`; the others add it to the gradient",
         NOT_NEGATIVE,
+        needs=(when.OUR_OPTIMIZER,),
     ),
     Setting(
         "optimizer.schedule",
@@ -716,17 +799,23 @@ _OPTIMIZER = (
         "`constant`; `cosine` or `linear` to zero; or `step`, a tenth after half the updates "
         "and again after three quarters",
         one_of(*SCHEDULES),
+        needs=(when.RATE,),
     ),
     Setting(
-        "optimizer.warmup_steps", 0, "Of a linear rise, before the schedule starts", NOT_NEGATIVE
+        "optimizer.warmup_steps",
+        0,
+        "Of a linear rise, before the schedule starts",
+        NOT_NEGATIVE,
+        needs=(when.RATE,),
     ),
     Setting(
         "optimizer.transform",
         None,
-        "Any Optax transformation, set in a config file. It replaces all the above",
+        "Any Optax transformation, or [a function that makes one](methods.md#your-own-optimiser), "
+        "in place of `name` and its constants",
         (
-            lambda value: callable(getattr(value, "init", None)) and hasattr(value, "update"),
-            "an Optax gradient transformation",
+            lambda value: callable(value) or is_transformation(value),
+            "an Optax gradient transformation, or a function that returns one",
         ),
         kind=object,
     ),

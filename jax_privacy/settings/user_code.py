@@ -11,8 +11,8 @@ _LIBRARIES = (
 
 
 def is_library(file: str) -> bool:
-    """Shipped configs count as the user's code, wherever they are installed."""
-    return file.startswith(_LIBRARIES) and Path(file).parent.name != "configs"
+    """Shipped configs and examples count as the user's code, wherever they are installed."""
+    return file.startswith(_LIBRARIES) and Path(file).parent.name not in ("configs", "examples")
 
 
 def failure(error: Exception) -> str:

@@ -117,6 +117,19 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
             "privacy.bands is accounted for one batch size. Leave training.batch_schedule empty.",
         ),
         (
+            privacy.bands > 1 and bool(privacy.noise_schedule.strip()),
+            "privacy.bands is accounted for one σ. Leave privacy.noise_schedule empty.",
+        ),
+        (
+            bool(privacy.clip_quantile) and privacy.clipping != "flat",
+            f"privacy.clip_quantile counts the gradients that exceed C, but with privacy.clipping="
+            f"{privacy.clipping} none does. Set that to flat.",
+        ),
+        (
+            bool(config.model.options) and config.model.function is None,
+            "model.options has no effect here, since there is no model.function to take it.",
+        ),
+        (
             bool(data.loaded_size) and not 0 < data.image_size <= data.loaded_size,
             f"data.loaded_size is {data.loaded_size}, so data.image_size must be set, and be no "
             "larger. Set data.loaded_size=0 to take images at data.image_size.",

@@ -23,7 +23,9 @@ def running_noise(plan: Plan) -> float:
 def advice(plan: Plan) -> str:
     """For a plain private plan that has room for bands; otherwise nothing."""
     most = min(plan.num_examples // plan.batch_size, plan.steps, _MOST_BANDS)
-    is_plain = plan.bands == 1 and not plan.schedule and plan.noise_multiplier
+    is_plain = (
+        plan.bands == 1 and not (plan.schedule or plan.noise_schedule) and plan.noise_multiplier
+    )
     if not is_plain or most < 2 or plan.steps > _MOST_STEPS or not 0 < plan.epsilon < 100:
         return ""
     best, share = 1, 1.0

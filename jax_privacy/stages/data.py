@@ -39,6 +39,8 @@ class Asked:
     # Set for a job that has begun, and that therefore is not questioned again.
     kept: Kept | None = None
     is_an_audit: bool = False
+    # About its flags. Like those about the data, they stop only a new run.
+    doubts: tuple[str, ...] = ()
     load: Loader = dataclasses.field(default_factory=loading_once)
 
     def keeping(self, kept: Kept | None) -> "Asked":
@@ -93,6 +95,7 @@ class Data:
         kept = {**kept, "settled": settling.chosen(given, found.overview) | kept["settled"]}
         config = settling.with_values(asked.config, kept["settled"])
         doubts = (
+            *asked.doubts,
             *settling.doubts(given, found.overview),
             *from_config.doubts_about_the_task(config, found),
             *from_config.doubts_about_the_inputs(given, pretrained),

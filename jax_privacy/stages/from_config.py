@@ -22,7 +22,9 @@ from jax_privacy.models.model import Model
 from jax_privacy.models.networks.custom import Custom
 from jax_privacy.models.pretrained import Pretrained
 from jax_privacy.settings.flat import nest, storable
-from jax_privacy.stages import planning
+from jax_privacy.settings.hooks import TRANSFORM
+from jax_privacy.settings.rules import is_transformation
+from jax_privacy.stages import hooks, planning
 from jax_privacy.tasks import calibration, subgroups
 from jax_privacy.tasks.pooling import Pooling
 from jax_privacy.training import optimizer
@@ -36,8 +38,7 @@ def architecture(
     settings = {"options": {}, **nest(storable(config))["model"]}
     if not takes_statistics:
         settings["feature_statistics"] = "none"
-    if pretrained:
-        given = pretrained.architecture
+    if pretrained and (given := pretrained.architecture):
         if isinstance(given, BuiltIn) and not pretrained.is_release:
             settings |= given.features_as_json()
         else:
@@ -98,15 +99,15 @@ def augmentation(config: ConfigDict, preprocessing: Preprocessing) -> Augmentati
     return Augmentation(preprocessing, augment.multiplicity, augment.crop_padding, augment.flip)
 
 
-def trainable_names(pattern: str, model: Model) -> frozenset[str]:
+def weight_names(config: ConfigDict, setting: str, model: Model) -> frozenset[str]:
     """'all', 'head', or shell patterns between commas, matched anywhere in a weight's name."""
-    names: set[str] = set()
+    pattern, names = config[setting], set[str]()
     for part in (each.strip() for each in pattern.split(",")):
         glob = "*" if part == "all" else f"*{part}*"
         found = model.head_names if part == "head" else fnmatch.filter(model.shapes, glob)
         if not part or not found:
             raise UserError(
-                f"model.trainable is {pattern!r}, but {part!r} matches no weight. Use all, head "
+                f"{setting} is {pattern!r}, but {part!r} matches no weight. Use all, head "
                 f"or a pattern over these:{listing(list(model.shapes))}"
             )
         names.update(found)
@@ -115,7 +116,7 @@ def trainable_names(pattern: str, model: Model) -> frozenset[str]:
 
 def transformation(config: ConfigDict, plan: Plan) -> optax.GradientTransformation:
     settings = config.optimizer
-    if settings.transform is not None:
+    if is_transformation(settings.transform):
         return settings.transform
     peak = planning.learning_rate(config, plan)
     first = config.training.head_steps
@@ -123,6 +124,15 @@ def transformation(config: ConfigDict, plan: Plan) -> optax.GradientTransformati
     if first:
         for_the_head = optax.constant_schedule(settings.head_learning_rate or peak)
         rate = optax.join_schedules([for_the_head, rate], [first])
+    if settings.transform is not None:
+        is_constant = settings.schedule == "constant" and not (first or settings.warmup_steps)
+        offered = {"plan": plan, "learning_rate": peak if is_constant else rate}
+        found = hooks.call(config, TRANSFORM, offered.__getitem__)
+        if not is_transformation(found):
+            raise UserError(
+                f"{TRANSFORM} returned a {type(found).__name__}, not an Optax optimiser."
+            )
+        return found
     return optimizer.optimizer(
         settings.name, rate, settings.momentum, settings.nesterov, settings.weight_decay
     )

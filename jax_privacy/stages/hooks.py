@@ -1,6 +1,6 @@
-"""A user's loss, views and clipping rule, each checked on its shapes at every trace.
+"""A user's loss, views, gradient and clipping rule, each checked on its shapes at every trace.
 
-None needs trust. Each is shown one record, and the bound is enforced after them all.
+None needs trust. Each is shown one record and what ε covers, and the bound comes after them all.
 """
 
 import dataclasses
@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from ml_collections import ConfigDict
 
 from jax_privacy.core import clipping
+from jax_privacy.core.recipe import Recipe, State
 from jax_privacy.data.augment import Transform, self_mixup
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import Weights
@@ -24,10 +25,22 @@ _MOST_VIEWS = 8192
 @dataclasses.dataclass(frozen=True)
 class Hooks:
     config: ConfigDict
+    # Called only for a hook that asks for a part of it.
+    state: Callable[[], State]
 
-    @property
-    def losses(self) -> Callable[[jax.Array, jax.Array], jax.Array] | None:
-        return None if self.config.task.loss is None else self.loss
+    def into(self, recipe: Recipe) -> Recipe:
+        """The recipe with these hooks."""
+        config = self.config
+        losses = None if config.task.loss is None else self.loss
+        return dataclasses.replace(
+            recipe,
+            objective=dataclasses.replace(
+                recipe.objective, losses=losses, transforms=self.transforms
+            ),
+            clipping_rule=self.clipping_rule,
+            record_gradient=config.training.record_gradient and self.record_gradient,
+            showing=lambda recipe, state: Hooks(config, lambda: state).into(recipe),
+        )
 
     @property
     def transforms(self) -> tuple[Transform, ...]:
@@ -61,23 +74,43 @@ class Hooks:
         return jnp.asarray(found, jnp.float32)
 
     def gradient(self, gradient: Weights) -> Weights:
-        found = self._call("privacy.clip_function", dict(gradient))
-        is_right = isinstance(found, dict) and found.keys() == gradient.keys()
-        _require(is_right, "privacy.clip_function", found, "a dict with the gradient's keys")
-        for name, like in gradient.items():
-            wanted = f"{like.shape} for {name}"
-            _require(
-                _shape(found[name]) == like.shape, "privacy.clip_function", found[name], wanted
-            )
-        return {name: jnp.asarray(found[name], jnp.float32) for name in gradient}
+        setting = "privacy.clip_function"
+        return _like(gradient, self._call(setting, dict(gradient)), setting)
+
+    def record_gradient(self, gradient_at: Callable[[Weights], Weights]) -> Weights:
+        setting, weights = "training.record_gradient", self.state().weights
+
+        def checked(given: Weights) -> Weights:
+            return gradient_at(_like(weights, given, "What is given to gradient_at", "is"))
+
+        return _like(weights, self._call(setting, checked), setting)
 
     def _call(self, setting: str, *arguments: Any) -> Any:
-        try:
-            return self.config[setting](*arguments, **hooks.options_for(self.config, setting))
-        except UserError:
-            raise
-        except Exception as error:  # The user's own code can raise anything.
-            raise UserError(f"{setting} failed: {user_code.failure(error)}") from error
+        def of_the_state(name: str) -> Any:
+            part = getattr(self.state(), name.removesuffix("_state"))
+            return jax.tree.map(jnp.asarray, part)  # In new containers, which it may change.
+
+        return call(self.config, setting, of_the_state, *arguments)
+
+
+def call(config: ConfigDict, setting: str, offered: Callable[[str], Any], *arguments: Any) -> Any:
+    """Calls a user's function, with its options and all else that it asks for by name."""
+    named = {name: offered(name) for name in hooks.asks_for(config, setting)}
+    try:
+        return config[setting](*arguments, **named, **hooks.options_for(config, setting))
+    except UserError:
+        raise
+    except Exception as error:  # The user's own code can raise anything.
+        raise UserError(f"{setting} failed: {user_code.failure(error)}") from error
+
+
+def _like(weights: Weights, found: Any, setting: str, verb: str = "returned") -> Weights:
+    is_right = isinstance(found, dict) and found.keys() == weights.keys()
+    _require(is_right, setting, found, "a dict with the keys of the trained weights", verb)
+    for name, like in weights.items():
+        wanted = f"{like.shape} for {name}"
+        _require(_shape(found[name]) == like.shape, setting, found[name], wanted, verb)
+    return {name: jnp.asarray(found[name], jnp.float32) for name in weights}
 
 
 def _shape(found: Any) -> tuple[int, ...] | None:
@@ -88,8 +121,8 @@ def _shape(found: Any) -> tuple[int, ...] | None:
     return tuple(found.shape) if is_real else None
 
 
-def _require(is_right: bool, setting: str, found: Any, wanted: str) -> None:
+def _require(is_right: bool, setting: str, found: Any, wanted: str, verb: str = "returned") -> None:
     if not is_right:
         shape = _shape(found)
         what = f"a {type(found).__name__}" if shape is None else f"the shape {shape}"
-        raise UserError(f"{setting} returned {what}. It must return {wanted}, in real numbers.")
+        raise UserError(f"{setting} {verb} {what}. It must be {wanted}, in real numbers.")

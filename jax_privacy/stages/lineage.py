@@ -19,10 +19,10 @@ from jax_privacy.data.sources import registry as sources
 from jax_privacy.errors import UserError, listing
 from jax_privacy.release import trained_on, verification
 from jax_privacy.release.contents import Release
-from jax_privacy.stages.starting_weights import OWN_RELEASE
 from jax_privacy.stored import runs as stored
 from jax_privacy.stored.ledger import Ledger
 
+OWN_RELEASE = "a jax-privacy release"
 _NONE = np.zeros(0, "S16")
 
 
@@ -147,7 +147,7 @@ class Lineage:
         seen, detail = self._seen, ""
         if seen is None:
             facts = parent.statement()
-            if facts["epsilon"] is not None or not _is_same_benchmark(facts["data"], settings.name):
+            if facts["epsilon"] is not None or not is_same_benchmark(facts["data"], settings.name):
                 console.warn(
                     f"{parent.folder} does not list the images that "
                     "it or its parent learned without noise. ε does not hold for any that this "
@@ -198,6 +198,6 @@ def _learned_without_noise(parent: Release) -> np.ndarray | None:
     return dataset.recognisable(*found).train.ravel() if found else None
 
 
-def _is_same_benchmark(first: str, second: str) -> bool:
+def is_same_benchmark(first: str, second: str) -> bool:
     """Compares two sources by name, which is all that can be done without digests."""
     return sources.of(first).collection == sources.of(second).collection != ""

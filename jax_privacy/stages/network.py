@@ -4,9 +4,14 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
+import numpy as np
+import optax
 from ml_collections import ConfigDict
 
 from jax_privacy import files
+from jax_privacy.core.plan import Plan
+from jax_privacy.core.recipe import State
 from jax_privacy.data import doubts
 from jax_privacy.models.architecture import Arrays
 from jax_privacy.models.lora import Lora
@@ -22,6 +27,9 @@ from jax_privacy.stages import (
 )
 from jax_privacy.stages.data import Asked, Data
 from jax_privacy.stages.hooks import Hooks
+
+# A user's code is tried and fingerprinted before there is a plan, and so with this one.
+_ANY_PLAN = Plan(10_000, 100, 1000, 1.0, 1.0, 1e-5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +65,7 @@ class Network:
     @functools.cached_property
     def chosen(self) -> frozenset[str]:
         """The weights that model.trainable names."""
-        names = from_config.trainable_names(self.config.model.trainable, self.model)
+        names = from_config.weight_names(self.config, "model.trainable", self.model)
         return frozenset(name for name in names if self.blueprint.architecture.is_trainable(name))
 
     @functools.cached_property
@@ -78,14 +86,25 @@ class Network:
 
     def starting_weights(self) -> Arrays:
         """The whole model's, before anything is measured."""
-        if (given := self.data.pretrained) is None:
-            seed, model = self.config.seed, self.model
-            fixed = self.blueprint.architecture.fixed_weights(
-                seed, self.blueprint.preprocessing.image_shape
-            )
-            return model.initial_weights(seed) | fixed
-        new_head = self.config.model.new_head
-        return starting_weights.for_model(given, self.blueprint, self.model, new_head)
+        given, new_head = self.data.pretrained, self.config.model.new_head
+        if given and given.architecture:
+            return starting_weights.for_model(given, self.blueprint, self.model, new_head)
+        seed, architecture = self.config.seed, self.blueprint.architecture
+        fixed = architecture.fixed_weights(seed, self.blueprint.preprocessing.image_shape)
+        weights = self.model.initial_weights(seed) | fixed
+        if given is None:
+            return weights
+        return weights | starting_weights.own(given, self.config, self.blueprint, self.model)
+
+    @property
+    def origin(self) -> str:
+        """Where any pretrained weights and the head come from, in words."""
+        given = self.data.pretrained
+        return (
+            starting_weights.in_words(given, self.config, self.blueprint, self.model)
+            if given
+            else ""
+        )
 
     @functools.cached_property
     def doubts(self) -> list[str]:
@@ -110,13 +129,35 @@ class Network:
         if self.config.model.function:
             found |= code_fingerprints.model(self.model)
         if hooks_in_use(self.config):
-            found |= code_fingerprints.hooks(*self._for_hooks)
+            found |= code_fingerprints.hooks(hook_trials.trials(*self._for_hooks))
         if transform is not None:
-            found |= code_fingerprints.optimizer(transform, self._for_hooks[2])
+            found |= code_fingerprints.optimizer(self._optimizer, self._trainable_shapes)
         return found
 
+    @functools.cached_property
+    def hooks(self) -> Hooks:
+        """Until a recipe shows them its own state, they see a made-up one."""
+
+        @functools.cache
+        def state() -> State:
+            generator = np.random.default_rng(0)
+            weights = {
+                name: generator.standard_normal(like.shape, np.float32) / 10
+                for name, like in self._trainable_shapes.items()
+            }
+            with jax.core.eval_context():
+                return State(np.int32(1), weights, {}, self._optimizer.init(weights), {})
+
+        return Hooks(self.config, state)
+
     @property
-    def _for_hooks(self) -> tuple[Hooks, Model, dict[str, Any], int]:
-        """The hooks, and the shapes of all that they are given."""
-        shapes = {name: self.adapted.shapes[name] for name in self.trainable}
-        return Hooks(self.config), self.model, shapes, len(self.data.gate.record_shapes.labels)
+    def _optimizer(self) -> optax.GradientTransformation:
+        return from_config.transformation(self.config, _ANY_PLAN)
+
+    @property
+    def _trainable_shapes(self) -> dict[str, Any]:
+        return {name: self.adapted.shapes[name] for name in sorted(self.trainable)}
+
+    @property
+    def _for_hooks(self) -> tuple[Hooks, Model, int]:
+        return self.hooks, self.model, len(self.data.gate.record_shapes.labels)

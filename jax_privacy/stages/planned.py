@@ -20,7 +20,6 @@ from jax_privacy.measuring import feature_statistics
 from jax_privacy.models.architecture import Arrays, BuiltIn
 from jax_privacy.stages import from_config, pipelines, planning
 from jax_privacy.stages.data import Asked
-from jax_privacy.stages.hooks import Hooks
 from jax_privacy.stages.network import Network
 from jax_privacy.training.objective import Objective
 from jax_privacy.tuning.memory import gigabytes
@@ -57,7 +56,7 @@ class Planned:
             return pipelines.EndToEnd(network.adapted, views, network.lora)
         is_fixed = pipelines.features_are_fixed(blueprint, views, network.chosen, model)
         # Hooks work on images, which then change at each update.
-        if self._features_folder and is_fixed and not Hooks(self.config).transforms:
+        if self._features_folder and is_fixed and not network.hooks.transforms:
             found = self._on_features(views)
             is_whitened = takes_statistics and self.config.model.feature_statistics == "whiten"
             return found.on_whitened(blueprint) if is_whitened and self.whitens_once else found
@@ -71,15 +70,12 @@ class Planned:
         record = pipeline.record(network.data.gate.record_shapes)
         if config.task.balance:
             record = record._replace(weights=jax.ShapeDtypeStruct((), np.float32))
-        hooks = Hooks(config)
         objective = Objective(
             pipeline.model,
             pipeline.views,
             config.training.precision,
             network.blueprint.task,
             config.task.label_smoothing,
-            hooks.losses,
-            hooks.transforms,
         )
         found = Recipe(
             self.plan,
@@ -88,11 +84,11 @@ class Planned:
             config.training.ema_decay,
             network.trainable,
             record,
-            hooks.clipping_rule,
-            config.training.head_steps,
-            pipeline.before_dense,
-            pipeline.dense_is_transposed,
+            head_steps=config.training.head_steps,
+            before_dense=pipeline.before_dense,
+            dense_is_transposed=pipeline.dense_is_transposed,
         )
+        found = network.hooks.into(found)
         self._check(found)
         return found
 

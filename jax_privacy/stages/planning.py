@@ -20,8 +20,8 @@ from jax_privacy.errors import UserError
 from jax_privacy.measuring import feature_statistics
 from jax_privacy.models.registry import NETWORKS
 from jax_privacy.release.contents import Release
-from jax_privacy.settings import validate
-from jax_privacy.settings.rules import batch_schedule
+from jax_privacy.settings import conditions, validate
+from jax_privacy.settings.rules import schedule
 from jax_privacy.stages import settling
 from jax_privacy.stages.forecast import Forecast
 from jax_privacy.stages.lineage import Lineage
@@ -141,7 +141,9 @@ def at_epsilon(config: ConfigDict, epsilon: float) -> ConfigDict:
 def solution(config: ConfigDict, count: int, prior: tuple[Spend, ...]) -> Plan:
     privacy, training = config.privacy, config.training
     private = privacy.mode == "private"
-    mechanism = mechanisms.of(batch_schedule(training.batch_schedule), privacy.bands)
+    mechanism = mechanisms.of(
+        schedule(training.batch_schedule), privacy.bands, schedule(privacy.noise_schedule)
+    )
     is_capped = training.cap_batch_size or hides_size(config)
     most = max(count // max(privacy.bands, 1), 1)
     values = {
@@ -159,6 +161,7 @@ def solution(config: ConfigDict, count: int, prior: tuple[Spend, ...]) -> Plan:
         accountant=privacy.accountant,
         mechanism=mechanism,
         rounds_noise=bool(private and privacy.round_noise),
+        clip_quantile=0.0 if privacy.mode == "none" else privacy.clip_quantile,
         **values,
     )
     if training.epochs:
@@ -197,8 +200,14 @@ def describe(plan: Plan, config: ConfigDict, data: Overview) -> str:
         f"{plan.batch_size_at(x):,} from update {x:,}" for x, _ in plan.schedule if x < plan.steps
     ]
     rate = learning_rate(config, plan)
-    is_capped = rate < config.optimizer.learning_rate and config.optimizer.transform is None
+    is_capped = rate < config.optimizer.learning_rate and conditions.RATE[0](config)
     bands = f", in {plan.bands} bands" if plan.bands > 1 else ""
+    sigmas = "".join(
+        f", then {plan.noise_multiplier_at(x):.5g} from update {x:,}"
+        for x, _ in plan.noise_schedule
+        if x < plan.steps
+    )
+    adapts = f" at first, and then the {plan.clip_quantile:g} quantile" * bool(plan.clip_quantile)
     records = f"groups by {unit.name}" if unit.name else "images"
     scores, forecast = [held_out.SCORES] * plan.scores_held_out, Forecast.of(plan, data.class_sizes)
     rows = {
@@ -210,9 +219,9 @@ def describe(plan: Plan, config: ConfigDict, data: Overview) -> str:
         "batch size": f"{plan.batch_size:,} expected (Poisson, rate {plan.sampling_rate:.5g})",
         "then": ", ".join(later),
         "updates": f"{plan.steps:,} ({epochs:,.1f} epochs, {views(plan, config):,} views)",
-        "noise": f"σ = {plan.noise_multiplier}{bands}",
+        "noise": f"σ = {plan.noise_multiplier}{bands}{sigmas}",
         "learning rate": f"{rate:.4g}, where optimizer.max_noise_step caps it" if is_capped else "",
-        "clip norm": str(plan.clip_norm or "none"),
+        "clip norm": f"{plan.clip_norm or 'none'}{adapts}",
         "ε also covers": ", ".join([*(x.name for x in plan.others), *scores]),
         "forecast": forecast.in_a_line() if forecast else "",
     }
@@ -245,7 +254,7 @@ def takes_statistics(config: ConfigDict) -> bool:
     model = config.model
     if model.function or model.feature_statistics == "none":
         return False
-    if model.weights:
+    if model.weights and not conditions.has_own_weights(config):
         return Release.at(model.weights) is None
     return bool(NETWORKS[model.name].statistics_kinds)
 

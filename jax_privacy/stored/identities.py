@@ -13,6 +13,7 @@ _EARLIER_DEFAULTS: dict[str, Any] = {
     "privacy.statistics_noise_multiplier": 30.0,
     "privacy.round_noise": False,
     "privacy.release_scores": False,
+    "model.new_head": False,
     "data.slices": 0,
     "data.name": "sample",
 }

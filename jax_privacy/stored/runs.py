@@ -118,7 +118,10 @@ def result(folder: Path, curve: Any) -> Result | None:
     version, found = files.read_versioned(folder / RESULT, RESULT_VERSION)
     if "learning_curve" not in found:
         found = {**UNMEASURED, "learning_curve": curve(), **found}
-    return cast(Result, {"format_version": version, **found})
+    # Up to release 0.2.0, no class had intervals, and the worst one was not named.
+    per_class = {name: {"intervals": {}, **own} for name, own in found["per_class"].items()}
+    unstated = {"format_version": version, "worst_class_accuracy": None}
+    return cast(Result, {**unstated, **found, "per_class": per_class})
 
 
 def audit_record(path: Path) -> Any:

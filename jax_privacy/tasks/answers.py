@@ -81,6 +81,7 @@ class Answers:
             "balanced_accuracy": _mean(balanced),
             **found,
             "calibration_error": counts.calibration_error,
+            "worst_class_accuracy": np.fmin.reduce(balanced, axis=-1),
         }
 
     def _questions(self) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:

@@ -30,6 +30,12 @@ class MultiLabel(Task):
         each = optax.sigmoid_binary_cross_entropy(logits, jnp.maximum(targets, 0))
         return jnp.where(targets >= 0, each, 0).mean(axis=1)
 
+    def exact_losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            logits = self.calibrated(logits.astype(np.float64))
+            losses = np.logaddexp(0, np.where(labels == 1, -logits, logits))
+        return np.asarray(np.where(labels >= 0, losses, 0).mean(axis=1))
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.asarray(scipy.special.expit(self.calibrated(logits.astype(np.float64))))
 
@@ -51,13 +57,10 @@ class MultiLabel(Task):
         """Accuracy is the share of the known answers that are right."""
         probabilities, is_known = self.probabilities(outcomes), labels >= 0
         predicted = (probabilities > self.thresholds(labels.shape[1])).astype(np.int32)
-        logits = self.calibrated(outcomes.astype(np.float64))
-        with np.errstate(invalid="ignore"):
-            losses = np.logaddexp(0, np.where(labels == 1, -logits, logits))
         metrics = Metrics(
             accuracy=float((predicted == labels).sum() / max(is_known.sum(), 1)),
             accuracy_top5=None,
-            loss=finite_or_none(np.where(is_known, losses, 0).mean()),
+            loss=finite_or_none(self.exact_losses(outcomes, labels).mean()),
         )
         return Scores(metrics, labels, predicted, probabilities)
 

@@ -17,6 +17,7 @@ WIDEST, TOO_FEW = 0.5, "too few cases"
 TITLES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
+    "worst_class_accuracy": "Worst class",
     "auc": "AUC",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
@@ -34,6 +35,8 @@ class Figures(TypedDict):
     specificity: float | None
     precision: float | None
     calibration_error: float | None
+    # The lowest of the figures that the balanced accuracy is the mean of.
+    worst_class_accuracy: float | None
 
 
 class Quality(Figures):
@@ -56,6 +59,7 @@ UNMEASURED = Quality(
     specificity=None,
     precision=None,
     calibration_error=None,
+    worst_class_accuracy=None,
     intervals={},
     positive_class=None,
     commonest_class_accuracy=None,
@@ -78,7 +82,8 @@ def assess(
         positive = int(np.mean(scores.labels == 0) >= RARE_SHARE) if named is None else named
     answers = Answers(scores.labels, scores.predicted, scores.probabilities, len(classes), positive)
     counts = counted(answers)
-    figures, intervals = _figures(answers, counts), resampling.intervals(answers, counts, records)
+    figures, are_listed = _figures(answers, counts), len(classes) <= _MOST_CLASSES_LISTED
+    intervals, of_classes = resampling.intervals(answers, counts, records, are_listed)
     baseline = _commonest_class_accuracy(answers)
     return Quality(
         auc=figures["auc"],
@@ -87,11 +92,12 @@ def assess(
         specificity=figures["specificity"],
         precision=figures["precision"],
         calibration_error=figures["calibration_error"],
+        worst_class_accuracy=figures["worst_class_accuracy"],
         intervals=intervals,
         positive_class=None if positive is None else classes[positive],
         commonest_class_accuracy=baseline,
         shortcoming=_shortcoming(answers, counts, intervals, baseline),
-        per_class=_per_class(counts, classes) if len(classes) <= _MOST_CLASSES_LISTED else {},
+        per_class=_per_class(counts, classes, of_classes),
         by={name: _breakdown(answers, records, cells) for name, cells in attributes.items()},
     )
 
@@ -114,14 +120,17 @@ def _figures(answers: Answers, counts: Counts) -> dict[str, float | None]:
     return {name: finite_or_none(float(x)) for name, x in answers.figures(counts).items()}
 
 
-def _per_class(counts: Counts, classes: Sequence[str]) -> dict[str, dict[str, Any]]:
+def _per_class(
+    counts: Counts, classes: Sequence[str], intervals: list[dict[str, list[float]]]
+) -> dict[str, dict[str, Any]]:
     rates = counts.rates()
     return {
-        name: {
+        classes[number]: {
             "images": int(counts.true_yes[number] + counts.false_no[number]),
             **{rate: finite_or_none(values[number]) for rate, values in rates.items()},
+            "intervals": own,
         }
-        for number, name in enumerate(classes)
+        for number, own in enumerate(intervals)
     }
 
 
@@ -167,7 +176,7 @@ def _breakdown(
     for value in (each for each in masks if each in largest):
         own = answers.taking(taken := masks[value])
         counts = counted(own)
-        intervals = resampling.intervals(own, counts, records[taken])
+        intervals = resampling.intervals(own, counts, records[taken]).whole
         vague = [name for name, (low, high) in intervals.items() if high - low > WIDEST]
         found[value] = {
             "images": int(taken.sum()),

@@ -1,5 +1,7 @@
 """Bootstrap intervals. A resample is a row of weights, so that many are scored at once."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import scipy.sparse
 
@@ -11,7 +13,15 @@ _TAIL = 0.025
 _WEIGHTS_AT_ONCE = 2_000_000
 
 
-def intervals(answers: Answers, counts: Counts, records: np.ndarray) -> dict[str, list[float]]:
+class Intervals(NamedTuple):
+    whole: dict[str, list[float]]
+    # Of each rate, for each class; or empty, if that was not asked.
+    per_class: list[dict[str, list[float]]]
+
+
+def intervals(
+    answers: Answers, counts: Counts, records: np.ndarray, for_each_class: bool = False
+) -> Intervals:
     """Percentile intervals of 95%. Whole records are drawn, since a patient's images are alike.
 
     `counts` are those of the whole sample.
@@ -19,58 +29,82 @@ def intervals(answers: Answers, counts: Counts, records: np.ndarray) -> dict[str
     owners = np.unique(records, return_inverse=True)[1]
     count, generator = owners.max() + 1, np.random.default_rng(0)
     at_once = max(_WEIGHTS_AT_ONCE // max(len(records), answers.classes), 1)
-    found = []
+    figures, rates = [], []
     for start in range(0, RESAMPLES, at_once):
         drawn = generator.integers(count, size=(min(at_once, RESAMPLES - start), count))
         weights = np.stack([np.bincount(row, minlength=count) for row in drawn])[:, owners]
-        found.append(answers.figures(weighted_counts(answers, weights.astype(np.float64))))
-    values = {name: np.concatenate([each[name] for each in found]) for name in found[0]}
-    measured = answers.figures(counts)
-    unseen, ends = _unseen_shares(answers, owners), {}
-    for name, each in values.items():
-        if np.isfinite(each).any():
-            low, high = np.nanquantile(each, [_TAIL, 1 - _TAIL])
-            if name in unseen:
-                kept = measured[name] * (1 - unseen[name])
-                low, high = min(low, kept), max(high, min(kept + unseen[name], 1))
-            ends[name] = [float(low), float(high)]
+        resampled = weighted_counts(answers, weights.astype(np.float64))
+        figures.append(answers.figures(resampled))
+        rates += [resampled.rates()] * for_each_class
+    of_the_whole, of_classes = _unseen_shares(answers, owners)
+
+    def of_class(number: int) -> dict[str, list[float]]:
+        own, unseen = (
+            {k: x[number] for k, x in each.items()} for each in (counts.rates(), of_classes)
+        )
+        return _ends(own, [{k: x[:, number] for k, x in each.items()} for each in rates], unseen)
+
+    whole = _ends(answers.figures(counts), figures, of_the_whole)
+    return Intervals(whole, list(map(of_class, range(answers.classes * for_each_class))))
+
+
+def _ends(
+    measured: dict[str, Any], resampled: list[dict[str, np.ndarray]], unseen: dict[str, Any]
+) -> dict[str, list[float]]:
+    ends = {}
+    for name, value in measured.items():
+        if np.isfinite(values := np.concatenate([each[name] for each in resampled])).any():
+            low, high = np.nanquantile(values, [_TAIL, 1 - _TAIL])
+            kept = value * (1 - unseen[name])
+            ends[name] = [float(min(low, kept)), float(max(high, min(kept + unseen[name], 1)))]
     return ends
 
 
-def _unseen_shares(answers: Answers, owners: np.ndarray) -> dict[str, float]:
+def _unseen_shares(
+    answers: Answers, owners: np.ndarray
+) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     """How much of each figure could rest on a kind of record that the sample happens to lack.
 
     No resample holds a mistake that the sample does not, so resampling alone would put ten right
     out of ten between 100% and 100%. This is Clopper and Pearson's bound for a count of zero.
     """
 
-    def share(images: np.ndarray) -> float:
-        records = np.count_nonzero(np.bincount(owners[images]))
-        return float(1 - _TAIL ** (1 / records)) if records else np.nan
+    def share(records: np.ndarray) -> np.ndarray:
+        return np.where(records > 0, 1 - _TAIL ** (1 / np.maximum(records, 1)), np.nan)
 
-    def of_class(number: int) -> list[float]:
-        if labels.ndim == 1:
-            return [share(labels == number), share(labels != number), share(predicted == number)]
-        truth, said = labels[:, number], predicted[:, number]
-        return [share(truth == 1), share(truth == 0), share((said == 1) & (truth >= 0))]
+    def by_record(marks: np.ndarray) -> scipy.sparse.csr_array:
+        """How many images of each record have each class."""
+        images, classes = np.nonzero(marks) if marks.ndim > 1 else (np.arange(len(marks)), marks)
+        cells = np.ones(len(images)), (owners[images], classes)
+        return scipy.sparse.csr_array(cells, (len(sizes), answers.classes))
+
+    def having(marks: np.ndarray) -> np.ndarray:
+        return np.bincount(by_record(marks).indices, minlength=answers.classes)
 
     def of_mean(shares: np.ndarray) -> float:
         # One class may have been lucky, but hardly all of them together.
         known = shares[np.isfinite(shares)]
         return float(known.max() / len(known)) if len(known) else 0.0
 
-    labels, predicted = answers.labels, answers.predicted
-    yes, no, called = np.array([of_class(number) for number in range(answers.classes)]).T
+    labels, predicted, sizes = answers.labels, answers.predicted, np.bincount(owners)
+    if labels.ndim == 1:
+        own = by_record(labels).tocoo()
+        with_no_other = np.bincount(own.col[own.data == sizes[own.row]], minlength=answers.classes)
+        records = having(labels), len(sizes) - with_no_other, having(predicted)
+    else:
+        records = having(labels == 1), having(labels == 0), having((predicted == 1) & (labels >= 0))
+    yes, no, called = map(share, records)
+    rates = {"auc": np.maximum(yes, no), "sensitivity": yes, "specificity": no, "precision": called}
     scored = np.isfinite(yes) if answers.positive is None else np.array([answers.positive])
-    return {
-        "accuracy": share(np.arange(len(owners))),
+    of_all = float(share(np.array(len(sizes))))
+    whole = {
+        "accuracy": of_all,
         "balanced_accuracy": of_mean(yes if labels.ndim == 1 else np.concatenate([yes, no])),
-        "auc": of_mean(np.maximum(yes, no)[scored]),
-        "sensitivity": of_mean(yes[scored]),
-        "specificity": of_mean(no[scored]),
-        "precision": of_mean(called[scored]),
-        "calibration_error": share(np.arange(len(owners))),
+        **{name: of_mean(each[scored]) for name, each in rates.items()},
+        "calibration_error": of_all,
+        "worst_class_accuracy": float(np.fmax.reduce(yes)),
     }
+    return whole, rates
 
 
 def weighted_counts(answers: Answers, weights: np.ndarray) -> Counts:

@@ -32,6 +32,13 @@ class SingleLabel(Task):
     def losses(self, logits: jax.Array, targets: jax.Array) -> jax.Array:
         return jnp.asarray(optax.softmax_cross_entropy(logits, targets))
 
+    def exact_losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore"):  # A model that has diverged is still scored.
+            logits, rows = self.calibrated(logits.astype(np.float64)), np.arange(len(labels))
+            margins = logits - logits[rows, labels, None]
+            margins[rows, labels] = -np.inf
+            return np.asarray(np.logaddexp(0, scipy.special.logsumexp(margins, axis=1)))
+
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return np.exp(self._log_probabilities(logits))
 
@@ -47,11 +54,14 @@ class SingleLabel(Task):
     def outcomes(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """The prediction, whether the truth is in the top five, the loss, and any logits."""
         logs, count = self._log_probabilities(logits), logits.shape[1]
-        best = np.argsort(-logs, axis=1, kind="stable")[:, :5]
+        own, is_earlier = (
+            logs[np.arange(len(labels)), labels, None],
+            np.arange(count) < labels[:, None],
+        )
         columns = [
             (np.exp(logs) / self.thresholds(count)).argmax(axis=1),
-            (best == labels[:, None]).any(axis=1),
-            -logs[np.arange(len(labels)), labels],
+            (~(logs <= own) | (is_earlier & (logs == own))).sum(axis=1) < 5,
+            -own[:, 0],
             *(logits.T if count <= MOST_CLASSES_KEPT else ()),
         ]
         with np.errstate(over="ignore"):

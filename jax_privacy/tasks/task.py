@@ -68,6 +68,10 @@ class Task(abc.ABC):
         """The loss of each image."""
 
     @abc.abstractmethod
+    def exact_losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The same after any calibration, and in float64, so that a tiny loss is not zero."""
+
+    @abc.abstractmethod
     def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
     @abc.abstractmethod

@@ -67,3 +67,14 @@ def test_a_rule_cannot_hide_a_gradient_that_is_not_finite():
     trainer.updater = Updater(recipe, trainer.updater.layout)
     with trainer:
         assert trainer.update()["non_finite"] == 1
+
+
+def test_nor_can_a_hook_that_makes_the_gradient():
+    trainer = toy([[np.nan, 1], [3, 4]])
+    zeros = {name: np.zeros((1, 1), np.float32) for name in ("a/w", "b/w")}
+    recipe = dataclasses.replace(
+        trainer.updater.recipe, record_gradient=lambda at: jax.tree.map(jnp.nan_to_num, at(zeros))
+    )
+    trainer.updater = Updater(recipe, trainer.updater.layout)
+    with trainer:
+        assert trainer.update()["non_finite"] == 1

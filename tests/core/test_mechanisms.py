@@ -44,10 +44,10 @@ def test_batches_have_the_expected_size_and_no_record_is_drawn_more_than_is_acco
 
 def test_there_is_no_less_noise_than_is_accounted(plan):
     assert np.linalg.norm(plan.mechanism.coefficients) == pytest.approx(1)
-    for step in (0, 199):
+    for step, event in ((0, plan.events[0]), (199, plan.events[-1])):
         noise = plan.noise(SECRET, step, 100_000)
         assert (noise.dtype, noise.shape) == (np.float32, (100_000,))
-        assert noise.std() > 0.99 * max(each.noise_multiplier for each in plan.events)
+        assert noise.std() > 0.99 * event.noise_multiplier
 
 
 def test_epsilon_starts_at_zero_and_grows_with_the_updates(plan):

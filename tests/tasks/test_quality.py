@@ -157,3 +157,13 @@ def test_a_few_sure_and_right_answers_do_not_prove_a_perfect_calibration():
     labels = np.arange(25) % 2
     found = assessed(50 * np.eye(2)[labels], labels)
     assert found["intervals"]["calibration_error"] == pytest.approx([0, 0.137], abs=1e-3)
+
+
+def test_each_class_has_intervals_and_the_worst_is_named():
+    labels = np.repeat([0, 1, 2], [100, 14, 40])
+    predicted = np.where((labels == 2) & (np.arange(154) % 4 == 0), 0, labels)
+    scores = SINGLE_LABEL.scores(SINGLE_LABEL.outcomes(np.eye(3)[predicted], labels), labels)
+    found = quality.assess(scores, "abc", np.arange(154), {}, None)
+    assert found["worst_class_accuracy"] == found["per_class"]["c"]["sensitivity"] == 0.75
+    ends = [found["per_class"][name]["intervals"]["sensitivity"] for name in "bc"]
+    np.testing.assert_allclose(ends, [[0.025 ** (1 / 14), 1], [0.61, 0.88]], atol=0.03)

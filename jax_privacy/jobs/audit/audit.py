@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from ml_collections import ConfigDict
 
 from jax_privacy import console, files
 from jax_privacy.core import account
@@ -18,8 +17,8 @@ from jax_privacy.core.mechanisms import Banded
 from jax_privacy.core.plan import Plan, PlanJson
 from jax_privacy.data.split import Split
 from jax_privacy.errors import RunError, UserError
-from jax_privacy.jobs import compiling, lifecycle, sameness, scoring
-from jax_privacy.jobs.audit import bound, canaries, plot
+from jax_privacy.jobs import compiling, lifecycle, roc_plot, sameness, scoring
+from jax_privacy.jobs.audit import bound, canaries
 from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.progress import Progress
 from jax_privacy.jobs.spending import Spending
@@ -52,7 +51,7 @@ class Result(PlanJson):
 
 
 def audit(
-    config: ConfigDict, folder: Path | None, stem: str, kind: str, count: int | None
+    asked: Asked, folder: Path | None, stem: str, kind: str, count: int | None
 ) -> tuple[Result, Path]:
     """Writes audit.json and audit.png, and no model. A finished audit is read, not repeated.
 
@@ -61,10 +60,10 @@ def audit(
     count = canaries.KINDS[kind].usual_count if count is None else count
     if not _COUNTS[0] <= count <= _COUNTS[1]:
         raise UserError(f"--count is {count}. It must be from {_COUNTS[0]} to {_COUNTS[1]:,}.")
+    asked, config = dataclasses.replace(asked, is_an_audit=True), asked.config
     settings = {**identity.of(config), "--canaries": kind, "--count": count}
     devices.start_for_training(config.training.memory_limit_gb)
     devices.require(config.training.devices)
-    asked = Asked(config, is_an_audit=True)
     folder = folder or sameness.default_folder(stem, asked, settings, _begun)
     return lifecycle.complete(Audit(asked.within(folder / "private"), folder, settings))
 
@@ -196,7 +195,9 @@ def _write(
     home = folder / _PRIVATE_FIGURES if is_private else folder
     home.mkdir(exist_ok=True)
     result = _result(plan, scores, included, kind)
-    plot.write(plan, scores, included, result["epsilon_empirical"] or 0.0, home / "audit.png")
+    title = f"ε ≥ {result['epsilon_empirical']} at {bound.CONFIDENCE:.0%} confidence"
+    tests = {f"Measured on {len(scores):,} canaries": scores}
+    files.write_atomically(home / "audit.png", roc_plot.draw(plan, tests, included, title))
     files.write_json(home / RESULT, result, stored.AUDIT_RESULT_VERSION)
     if is_private:
         withheld = dict.fromkeys(

@@ -48,7 +48,7 @@ def lower_bound(scores: np.ndarray, included: np.ndarray, delta: float) -> Bound
 
 def refutes(scores: np.ndarray, included: np.ndarray, plan: Plan) -> bool:
     """Whether the guesses are too good for the trade-off curve of the plan's updates."""
-    events = plan.mechanism.events(plan, plan.steps)
+    events = plan.update_events
     curve = Profile.of(events, min(plan.delta, MU_DELTA))
     # If an included canary is often never drawn, a low score does not show that it was left out.
     never_drawn = math.prod((1 - each.sampling_rate) ** each.steps for each in events)

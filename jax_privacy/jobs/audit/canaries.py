@@ -20,6 +20,7 @@ from jax_privacy.models.model import SPARE_WEIGHTS, Weights
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.training.layout import Layout
 from jax_privacy.training.objective import Objective
+from jax_privacy.tuning import made_up
 
 Logits = Callable[[Split], np.ndarray]
 _STRONG_ENOUGH = 0.9
@@ -50,8 +51,9 @@ def _share_of_the_bound(recipe: Recipe, pull: float) -> float:
     if clip_norm is None or recipe.clipping_rule is clipping.flat:
         return 1.0
     gradient = {name: np.zeros(like.shape, np.float32) for name, like in shapes.items()}
+    state = made_up.state(recipe)
     gradient[SPARE_WEIGHTS][0] = pull
-    shaped = jax.jit(lambda x: recipe.clipping_rule(x, clip_norm))(gradient)
+    shaped = jax.jit(lambda x, state: recipe.at(state).clipping_rule(x, clip_norm))(gradient, state)
     return float(np.nan_to_num(shaped[SPARE_WEIGHTS][0])) / clip_norm
 
 

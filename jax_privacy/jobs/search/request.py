@@ -93,8 +93,8 @@ class Request:
         return validation, test
 
     def data(self, row: int = 0, is_test: bool = False) -> Data:
-        config = self.experiment.rows[row].with_settings(self.splits[is_test]).config
-        return Data.of(Asked(config, kept=self._kept(row), load=self._load))
+        own = self.experiment.rows[row].with_settings(self.splits[is_test])
+        return Data.of(Asked(own.config, kept=self._kept(row), doubts=own.doubts, load=self._load))
 
     def test_data(self, row: int) -> Data:
         """A private record that helps to choose the model is not scored a second time."""

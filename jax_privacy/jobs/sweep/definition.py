@@ -7,14 +7,14 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from ml_collections import ConfigDict
 
 from jax_privacy.errors import UserError
-from jax_privacy.settings import identity, override, published, validate
+from jax_privacy.settings import effects, identity, override, published, validate
 from jax_privacy.settings.flat import storable
 from jax_privacy.settings.loading import call_file, load_with_published
 from jax_privacy.settings.published import Published
@@ -28,7 +28,7 @@ EPSILON = "privacy.epsilon"
 # What each of result.json's figures is multiplied by in a table.
 METRICS = {
     **dict.fromkeys(("accuracy", "accuracy_top5", "accuracy_last", "balanced_accuracy"), 100),
-    **dict.fromkeys(("sensitivity", "specificity", "precision"), 100),
+    **dict.fromkeys(("sensitivity", "specificity", "precision", "worst_class_accuracy"), 100),
     **dict.fromkeys(("auc", "loss", "calibration_error"), 1),
 }
 
@@ -56,6 +56,9 @@ class Row:
     overrides: dict[str, str] = dataclasses.field(default_factory=dict)
     # Why its published figure was dropped.
     not_compared: str = ""
+    # The settings that its cell or the flags change; and of those, the ones that spoil the table.
+    changed: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
 
     def uncompared(self, reason: str) -> "Row":
         """Without its published figure, if there is a reason."""
@@ -159,9 +162,27 @@ def build(
     if len({name.split("-")[-2] for name in names}) < len(names):
         raise UserError("Two rows of the experiment have the same settings. Remove one.")
     axes = {key: str(stated[key]) for key in ("x", "metric") if key in stated}
-    return Experiment(
-        str(stated.get("title", "")), str(stated.get("note", "")), tuple(rows), **axes
-    )
+    title, note = (str(stated.get(key, "")) for key in ("title", "note"))
+    return Experiment(title, note, tuple(_with_doubts(rows)), **axes)
+
+
+def _with_doubts(rows: list[Row]) -> Iterator[Row]:
+    """A setting may be idle in a row, unless it is in all, or is all that tells two rows apart."""
+    idle = [effects.idle(row.config) for row in rows]
+    settings = [identity.of(row.config) for row in rows]
+    acting = [
+        {k: x for k, x in own.items() if k not in unused}
+        for own, unused in zip(settings, idle, strict=True)
+    ]
+    for at, row in enumerate(rows):
+        twins = [other for other, its in zip(settings, acting, strict=True) if its == acting[at]]
+        names = [
+            name
+            for name in row.changed
+            if name in idle[at]
+            and (all(name in each for each in idle) or len({repr(x[name]) for x in twins}) > 1)
+        ]
+        yield dataclasses.replace(row, doubts=tuple(effects.doubt(x, idle[at][x]) for x in names))
 
 
 def _crossed(cells: Any, grid: Any) -> list[dict[str, Any]]:
@@ -212,6 +233,7 @@ def _row(cell: dict[str, Any], overrides: Mapping[str, Any], seeds: int, home: P
     runs = tuple(_run(f"{prefix}-{repeat}", source, changes, config) for repeat in range(seeds))
     name = str(cell.get("label") or stem)
     row = Row(str(label), paper.text if paper else "", config, runs, name, tuple(own), flagged)
+    row = dataclasses.replace(row, changed=tuple(effects.changed(as_loaded, config)))
     return row.uncompared(published.obstacle(flagged))
 
 

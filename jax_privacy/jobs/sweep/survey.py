@@ -15,7 +15,7 @@ from ml_collections import ConfigDict
 from jax_privacy import console
 from jax_privacy.core import account
 from jax_privacy.core.plan import Plan
-from jax_privacy.data import dataset, ids
+from jax_privacy.data import dataset, doubts, ids
 from jax_privacy.data.people.records import EACH_IS_ANOTHER, Unit
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.errors import UserError, choices, flag, listing
@@ -84,9 +84,12 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
     for row in experiment.rows:
         elsewhere = {name: begun[name] for name in begun.keys() - taken}
         planned = index["rows"] if begun else []
-        row, asked = _as_begun(row, Asked(row.config, load=load), begun, elsewhere, planned)
+        row, asked = _as_begun(
+            row, Asked(row.config, load=load, doubts=row.doubts), begun, elsewhere, planned
+        )
         taken.update(_names(row))
         if (network := _if_readable(asked, may_download=folder is not None)) is None:
+            doubts.refuse(row.doubts)
             rows.append(row)
             _plan_unread(survey, row, is_dry_run=folder is None)
             continue
@@ -175,6 +178,7 @@ def _facts(
         unit = survey.unnamed_units.setdefault(place_hash, account.unnamed_unit(account.new_id()))
     remarks = {
         "TAN trial: no guarantee": config.privacy.tan_batch_size,
+        "shadow model": config.data.shadow,
         "privacy.seed set": config.privacy.seed is not None,
     }
     return {

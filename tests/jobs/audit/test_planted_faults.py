@@ -13,10 +13,12 @@ from jax_privacy.core.mechanisms import PoissonGaussian
 from jax_privacy.core.noise_supply import NoiseSupply
 from jax_privacy.core.plan import Plan
 from jax_privacy.runtime.devices import AXIS
+from tests.training import test_adaptive as adaptive
 from tests.training import test_mechanism as checks
 from tests.training import test_schedules_and_bands as banded
 
 NOISE, SAMPLE, CLIP = Plan.noise, Plan.sample, updater.clipped_sum
+ADAPTED = updater._adapted
 ACCUMULATE, APPLY, EVENTS = updater.accumulate, updater.apply, PoissonGaussian.events
 
 
@@ -124,6 +126,30 @@ FAULTS = {
     ),
     "bands accounted but not mixed": Fault(
         NoiseSupply, "_mix", lambda _, draw: draw, banded.test_the_noise_has_the_planned_covariance
+    ),
+    "a noise schedule accounted but not followed": Fault(
+        Plan,
+        "noise_multiplier_at",
+        lambda plan, step: plan.noise_multiplier,
+        adaptive.test_each_update_has_the_noise_that_is_accounted_for_it,
+    ),
+    "votes without noise": Fault(
+        updater,
+        "_adapted",
+        lambda plan, state, total, noise: ADAPTED(plan, state, total, 0 * noise),
+        adaptive.test_the_votes_have_noise_of_their_own_and_are_accounted,
+    ),
+    "votes with a weight's noise": Fault(
+        updater,
+        "_adapted",
+        lambda plan, state, total, noise: ADAPTED(plan, state, total, noise[:-1]),
+        adaptive.test_the_votes_have_noise_of_their_own_and_are_accounted,
+    ),
+    "votes that are not accounted": Fault(
+        Plan,
+        "update_events",
+        property(lambda plan: plan.mechanism.events(plan, plan.steps)),
+        adaptive.test_the_votes_have_noise_of_their_own_and_are_accounted,
     ),
     "an accountant one update short": Fault(
         PoissonGaussian,

@@ -93,7 +93,7 @@ def test_the_statement(released, command):
         "private/",
         "Running time",
         "Floating-point",
-        "Evaluation data",
+        "Exact figures on held-out",
         "jax: ",
         facts["weights_sha256"],
     ):

@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 import jax_privacy
+from jax_privacy.core import held_out
 from jax_privacy.core.plan import Plan
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
 from jax_privacy.jobs.search.methods import COMPOSITION, RANDOM_STOPPING, Design, Grid
+from jax_privacy.measuring.noisy_scores import NoisyScores
 from jax_privacy.release import contents
 from jax_privacy.stored.ledger import Ledger
 from tests import helpers, own
@@ -25,8 +27,18 @@ def rates(count):
     return [{"optimizer.learning_rate": 0.01 * 3**power} for power in range(count)]
 
 
+def inner_runs(here):
+    return [x.parent for x in here.glob("sweep/private/search/runs/*/result.json")]
+
+
 def inner_results(here):
-    return [helpers.read_json(x) for x in here.glob("sweep/private/search/runs/*/result.json")]
+    return [helpers.read_json(x / "result.json") for x in inner_runs(here)]
+
+
+def noisy_loss(run):
+    release = contents.Release.open(run)
+    noise = held_out.noise_of(Plan.from_json(release.statement()).own_events)
+    return NoisyScores.from_json(release.scores(), noise).estimate("loss")
 
 
 @pytest.fixture
@@ -68,7 +80,9 @@ def test_composition_releases_the_best_and_states_the_total(here, sweep, command
     total = composed([event for run in runs for event in Plan.from_json(run).events])
     assert 2.98 < total == pytest.approx(facts["epsilon"], rel=1e-3)
     assert facts["epsilon"] == facts["total_epsilon"] == result["epsilon"] <= 3
-    assert result["selected"]["validation_score"] == min(run["loss"] for run in runs)
+    assert result["selected"]["validation_score"] == min(noisy_loss(x) for x in inner_runs(here))
+    assert result["selected"]["validation_score"] not in [run["loss"] for run in runs]
+    assert facts["scores_held_out"]
     assert (facts["releasable"], [run["releasable"] for run in runs]) == (True, [False] * 3)
     on_test = jax_privacy.load_model("sweep/release", own.config()).evaluate(
         own.config({"data.eval_half": 2})
@@ -91,7 +105,8 @@ def test_random_stopping_shows_only_the_winner(here, sweep, command, three_draws
     shown = [x for x in (here / "sweep").rglob("*") if x.is_file() and "private" not in x.parts]
     texts = [outcome.out, outcome.err, *(x.read_text(errors="replace") for x in shown)]
     text = "\n".join([*texts, (here / "ledger").read_text()])
-    best, *losers = sorted(inner_results(here), key=lambda run: run["loss"])
+    by_merit = sorted(inner_runs(here), key=noisy_loss)
+    best, *losers = (helpers.read_json(x / "result.json") for x in by_merit)
     assert (len(losers), repr(best["loss"]) in text) == (2, True)
     assert not any(repr(run["loss"]) in text for run in losers)
     assert not re.search(r"run-\d|\b3 run|/3\]", text)

@@ -23,7 +23,8 @@ BRIEF = {**helpers.TINY, "training.steps": 20, "privacy.noise_multiplier": 0.3, 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_learns_and_its_model_loads(path, tmp_path, command):
     config = jax_privacy.load_config(path)
-    override(config, BRIEF)
+    own_rate = {"optimizer.learning_rate": min(config.optimizer.learning_rate, 0.5)}
+    override(config, BRIEF | own_rate)
     result = jax_privacy.train(config, tmp_path / "run")
     assert result["accuracy"] > 0.2
     model = jax_privacy.load_model(tmp_path / "run", config)

@@ -13,7 +13,12 @@ from jax_privacy.training.features import FeatureCache
 from tests import helpers, toys
 from tests.helpers import tiny_config
 
-SCATTERING = {"model.name": "scattering", "data.train_split": "train[:64]", "data.image_size": 8}
+SCATTERING = {
+    "model.name": "scattering",
+    "data.train_split": "train[:64]",
+    "data.image_size": 8,
+    "data.cache": "none",
+}
 
 
 @pytest.mark.slow
@@ -24,7 +29,7 @@ def test_cached_features_train_like_features_made_on_the_way(tmp_path, monkeypat
     cached = jax_privacy.train(config, tmp_path / "cached")
     monkeypatch.setattr(Planned, "_features_folder", None)
     plain = jax_privacy.train(config, tmp_path / "plain")
-    assert len(list(tmp_path.glob("cached/private/features/*.npy"))) == 3
+    assert len(list(tmp_path.glob("cached/private/features/*"))) == 2, "as is, and mirrored"
     assert not (tmp_path / "plain/private/features").exists()
     assert_allclose(
         *(helpers.flat(helpers.weights(tmp_path / name)) for name in ("cached", "plain")), atol=2e-4
@@ -48,7 +53,7 @@ def test_the_cache_is_shared_keyed_by_content_and_mends_itself(tmp_path, monkeyp
 
     first = features()
     assert (features(**{"model.classifier": "cnn", "seed": 1}) == first).all()
-    (file,) = tmp_path.glob("*.npy")
+    file = next(tmp_path.glob("*/*.features"))
     file.write_bytes(file.read_bytes()[:500])
     assert (features() == first).all()
     assert len(computed) == 2

@@ -39,10 +39,13 @@ def hook(setting, change):
         "task.loss": lambda logits, targets: change(optax.softmax_cross_entropy(logits, targets)),
         "augment.function": lambda views, key: change(views),
         "privacy.clip_function": lambda gradient: jax.tree.map(change, gradient),
+        "training.record_gradient": lambda gradient_at, weights: jax.tree.map(
+            change, gradient_at(weights)
+        ),
     }[setting]
 
 
-SETTINGS = ["task.loss", "augment.function", "privacy.clip_function"]
+SETTINGS = ["task.loss", "augment.function", "privacy.clip_function", "training.record_gradient"]
 
 
 @pytest.mark.slow
@@ -213,3 +216,78 @@ def test_a_hook_that_cannot_be_traced_is_told_its_line(mistake, here, command):
     with_options(here, "import numpy as np", f"config.task.loss = lambda logits, _: {mistake}")
     line = len((here / "own.py").read_text().splitlines()) - 1
     assert command("train", "--config=own.py").err.endswith(f"an if.\n  own.py, line {line}\n")
+
+
+@pytest.mark.slow
+def test_hooks_are_shown_the_step_the_weights_and_the_optimisers_state(tmp_path):
+    def clip_function(gradient, step, weights, optimizer_state):
+        last = optimizer_state[0].trace
+        return {
+            k: 0 * x + 1e-3 * (1 + step) + weights[k] + 10 * last[k] for k, x in gradient.items()
+        }
+
+    changes = {
+        "privacy.clip_function": clip_function,
+        "optimizer.transform": optax.sgd(1.0, momentum=0.0),
+        "training.steps": 2,
+    }
+    np.testing.assert_allclose(summed(tmp_path, changes), 1e-3 + (2e-3 - 1e-3 + 1e-2), rtol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", SETTINGS)
+def test_what_a_hook_is_shown_does_not_depend_on_the_batch(setting, tmp_path):
+    """One record, whose result follows all that it can see, adds the same among any others."""
+
+    def shown(*arguments, step, weights, optimizer_state):
+        everything = sum(x.sum() for x in jax.tree.leaves((step, weights, optimizer_state)))
+        own = hook(setting, lambda x: x * (2 + everything))
+        return own(*arguments, *[weights] * (setting == "training.record_gradient"))
+
+    def one(a, step, weights, optimizer_state):
+        return shown(a, step=step, weights=weights, optimizer_state=optimizer_state)
+
+    def two(a, b, step, weights, optimizer_state):
+        return shown(a, b, step=step, weights=weights, optimizer_state=optimizer_state)
+
+    changes = {setting: two if setting in SETTINGS[:2] else one, "optimizer.name": "sgd"}
+    expected = summed(tmp_path, {setting: hook(setting, lambda x: 2 * x)})
+    np.testing.assert_allclose(summed(tmp_path, changes), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["total", "batch", "noise", "secret", "state", "plan"])
+def test_a_hook_can_ask_for_nothing_else(name, tmp_path):
+    with pytest.raises(UserError, match="any of step, weights, optimizer_state"):
+        summed(tmp_path, {"privacy.clip_function": eval(f"lambda gradient, {name}: gradient")})
+
+
+def test_an_option_or_a_default_with_such_a_name_stays_the_users(here):
+    config = own.config(
+        {"task.loss": lambda logits, _, weights, step=7: weights * step * logits[:, 0]}
+    )
+    config.options.weights = 2
+    assert helpers.network(config).hooks.loss(np.ones((1, 2)), None).tolist() == [14]
+
+
+def test_gradient_at_inside_a_loop_is_refused(tmp_path):
+    def looping(gradient_at, weights):
+        return jax.lax.fori_loop(0, 2, lambda _, at: gradient_at(at), weights)
+
+    with pytest.raises(UserError, match="Call gradient_at directly"):
+        summed(tmp_path, {"training.record_gradient": looping})
+
+
+def test_an_optimiser_is_given_the_plan_that_was_solved_and_its_options(here):
+    seen = []
+
+    def make(plan, learning_rate, gain):
+        seen.append((plan, learning_rate, gain))
+        return optax.sgd(gain * learning_rate)
+
+    solved = {"privacy.solve_for": "noise_multiplier", "privacy.epsilon": 1.0}
+    config = own.config({**solved, "optimizer.transform": make, "optimizer.learning_rate": 0.25})
+    config.options.gain = 3
+    stage = helpers.planned(config)
+    assert (stage.recipe.plan, 0.25, 3) == seen[-1]
+    with pytest.raises(UserError, match="not an Optax optimiser"):
+        _ = helpers.planned(own.config({"optimizer.transform": lambda: None})).recipe

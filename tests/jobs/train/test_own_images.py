@@ -118,7 +118,7 @@ def test_a_model_that_mixes_a_batch_is_calibrated_one_image_at_a_time(here, monk
         ({"task.sensitivity": 0.8}, "needs two"),
         ({"task.positive_class": "Bag"}, "exactly two"),
         ({"model.name": "scattering", "model.feature_statistics": "whiten"}, "takes only"),
-        ({"data.report_by": "sex"}, "only data.name=csv"),
+        ({"data.report_by": "sex"}, "only a table has any"),
     ],
 )
 def test_settings_that_do_not_suit_are_refused_before_training(changes, words, tmp_path):

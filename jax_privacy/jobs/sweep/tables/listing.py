@@ -92,9 +92,13 @@ def every_run(found: SweepResult) -> str:
     """With the settings that vary, and each figure as result.json has it."""
     varying = found.varying_settings
     figures = ["epsilon", "delta", "accountant", "noise_multiplier", *METRICS, "seconds"]
-    lines: list[list[Any]] = [["setting", "run", "split", *varying, *figures]]
+    results = [each for row in found.rows for each in row.results.values()]
+    classes = list(dict.fromkeys(name for each in results for name in each["per_class"]))
+    of_classes = [f"sensitivity: {name}" for name in classes]
+    lines: list[list[Any]] = [["setting", "run", "split", *varying, *figures, *of_classes]]
     for row in found.rows:
         for name, result in row.results.items():
             cells = [row.label, name, row.split, *map(row.settings.get, varying)]
-            lines.append([*cells, *map(result.get, figures)])
+            own = (result["per_class"].get(each, {}).get("sensitivity") for each in classes)
+            lines.append([*cells, *map(result.get, figures), *own])
     return "".join(map(files.csv_line, lines))
