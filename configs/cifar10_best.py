@@ -13,17 +13,19 @@ def get_config():
     config = base_config()
     config.data.name = "cifar10"
     config.model.name = "filter_bank"
+    config.model.width = 32
+    config.model.grid = 3
     config.model.symmetric = True
     config.model.feature_statistics = "whiten"
     config.privacy.epsilon = 1.0
-    config.privacy.clip_norm = 2.0
+    config.privacy.clip_norm = 0.5
     # Every record in every update.
     config.training.batch_size = 50_000
     config.training.cap_batch_size = True
     config.training.steps = 80
-    config.training.eval_every = 20
+    config.training.eval_every = 40
     config.optimizer.momentum = 0.9
     # The rate follows N and ε by itself: it is the most that keeps the noise within this step.
     config.optimizer.learning_rate = 32.0
-    config.optimizer.max_noise_step = 0.003
+    config.optimizer.max_noise_step = 0.0025
     return config

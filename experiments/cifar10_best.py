@@ -9,6 +9,6 @@ def get_experiment():
         "title": "CIFAR-10, no outside data",
         "config": "cifar10_best",
         "cells": [{"label": "filter bank + linear"}],
-        "grid": {"privacy.epsilon": [1.0, 3.0, 8.0]},
+        "grid": {"privacy.epsilon": [8.0, 1.0, 6.0]},
         "seeds": 3,
     }

@@ -18,6 +18,8 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 # Dozens of tests start a process, and each would compile the package's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Each core has a test worker, so BLAS's own threads would only spin against each other.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"
 # submitit's own logging set-up would close the stream that pytest captures.
 os.environ["SUBMITIT_LOG_LEVEL"] = "NOCONFIG"

@@ -1,5 +1,6 @@
 """The jax-privacy command."""
 
+import gc
 import io
 import os
 import signal
@@ -15,6 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """0 for success, 2 for a mistake of the user's, 128 + n after signal n, and otherwise 1."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Not every locale has an ε.
+    # The usual threshold has the collector walk through JAX's modules again and again as they load.
+    gc.set_threshold(50_000)
     try:
         parsed = arguments.parse(sys.argv[1:] if argv is None else argv)
         return int(getattr(commands, parsed.command)(parsed) or 0)

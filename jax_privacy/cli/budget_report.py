@@ -72,10 +72,13 @@ def _left(account: Account, unit: str) -> float | None:
         return None
     if account.share_used(unit) >= 1:
         return 0.0
+    runs = [each.events for each in account.counted(unit).entries]
 
     def share(epsilon: float) -> float:
         events = (Event("", 1.0, sigma_for(epsilon, limit.delta), 1),)
-        run = Entry("", unit, events, Guarantee(0.0, limit.delta, "pld"))
-        return account.adding([run]).share_used(unit)
+        if not runs:
+            return epsilon / limit.epsilon
+        # The filter is stricter than the total, and far quicker to ask.
+        return float(limit.with_rule_for(runs[-1]).share_used([*runs, events]) ** 0.5)
 
     return largest_fitting(share, limit.epsilon)

@@ -261,9 +261,8 @@ def export(arguments: Namespace) -> None:
 
 
 def verify(arguments: Namespace) -> int:
-    from jax_privacy.core import claims
     from jax_privacy.core.accounting import Guarantee
-    from jax_privacy.release import verification
+    from jax_privacy.release import plain_words, verification
     from jax_privacy.release.contents import Release
 
     release = Release.open(arguments.folder)
@@ -284,7 +283,7 @@ def verify(arguments: Namespace) -> int:
     for name, total in (("sweep", facts["sweep"]), ("ledger", facts["ledger"])):
         if total:
             print(f"The {total['runs']:,} run(s) of its {name} spend {Guarantee.from_json(total)}.")
-    if quoted := claims.total_if_larger(facts):
+    if quoted := plain_words.total_if_larger(facts):
         print(f"The figure to quote is {quoted}.")
     if unchecked := verification.unchecked(release):
         print(f"It has an earlier format, so these could not be checked:{listing(unchecked)}")

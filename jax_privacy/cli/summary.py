@@ -138,7 +138,7 @@ def _total(release: _Stated | None, scope: str) -> list[Row]:
         return []
     stated = release.statement
     rows = [("not counted", each) for each in plain_words.exceptions(stated)]
-    if total := claims.total_if_larger(stated):
+    if total := plain_words.total_if_larger(stated):
         runs, date = stated["total"]["runs"], stated["particulars"]["date"]
         counted = f"for the {runs:,} runs that privacy.md lists" + f", as of {date}" * bool(date)
         rows.insert(0, ("to quote", f"{total}{scope}, {counted}"))

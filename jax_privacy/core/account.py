@@ -13,7 +13,7 @@ from jax_privacy.core.limit import Limit
 from jax_privacy.core.plan import Plan
 from jax_privacy.errors import UserError
 
-# Groups that have no name get a unit of their own, which has this and then a random tag.
+# Groups that have no column's name get a unit of their own, which has this and then a tag.
 _UNNAMED = " #"
 
 
@@ -21,9 +21,9 @@ def new_id() -> str:
     return secrets.token_hex(16)
 
 
-def unnamed_unit(tag: str) -> str:
-    """Equal to no other unit, since nothing says that two arrays' groups are the same people."""
-    return f"group{_UNNAMED}{tag[:8]}"
+def unnamed_unit(tag: str, name: str = "group") -> str:
+    """Equal to no unit with another tag, since nothing says that their groups are the same."""
+    return f"{name}{_UNNAMED}{tag[:8]}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,8 +82,8 @@ class Total:
     def __post_init__(self) -> None:
         units = list(dict.fromkeys(each.unit for each in self.entries))
         if len(units) > 1:
-            fix = "make data.group_column the same"
-            if any(_UNNAMED in each for each in units):
+            fix = "make data.group_column and data.group_pattern the same"
+            if any(each.startswith(unnamed_unit("")) for each in units):
                 fix = "say what the groups are in each, as with data.group_column=patient"
             raise UserError(
                 f"The ledger's budget is per {units[0]}, but this run's is per {units[-1]}. They "
@@ -109,11 +109,6 @@ class Total:
         delta = min(each.delta for each in parts)
         found = [accounting.account(self.events, delta, "pld"), *parts]
         return dataclasses.replace(max(found, key=lambda each: each.epsilon), delta=delta)
-
-    def __str__(self) -> str:
-        if math.isinf(self.guarantee.epsilon):
-            return "a run without noise is counted, so the data has no guarantee"
-        return f"{self.runs:,} run(s) spend {self.guarantee} per {self.unit}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,9 +168,10 @@ class Account:
             total, limit = after.counted(unit).total(), after.limit
             if not limit or total.entries == self.counted(unit).entries:
                 continue
-            if (share := after.share_used(unit)) > 1:
-                if not is_spent:
-                    raise Overspent(total, limit, share)
+            if (share := after.share_used(unit)) > 1 and not is_spent:
+                raise Overspent(total, limit, share)
+            # The filter's proof is only for runs that it saw before they were made.
+            if is_spent or any(x.kind == "parent" and not self.get(x.id) for x in entries):
                 limit = dataclasses.replace(limit, is_proven=False)
             after = dataclasses.replace(after, limit=limit.with_rule_for(total.entries[-1].events))
         return after
@@ -195,7 +191,7 @@ class Overspent(UserError):  # noqa: N818
 
 def _merged(held: Entry, new: Entry) -> Entry:
     """Two entries for one run. A model from its middle has only a part of its events."""
-    if _UNNAMED in held.unit and _UNNAMED not in new.unit:
+    if held.unit.startswith(unnamed_unit("")) and _UNNAMED not in new.unit:
         held = dataclasses.replace(held, unit=new.unit)
     if accounting.pooled(new.events) == accounting.pooled(held.events):
         return held

@@ -1,4 +1,4 @@
-"""The ε of Poisson-sampled Gaussian mechanisms, and of choices among them, by dp-accounting.
+"""The ε of Poisson-sampled Gaussian mechanisms, and of choices among them.
 
 Neighbouring data sets differ by adding or removing one record.
 """
@@ -14,10 +14,10 @@ from typing import Any, TypedDict
 
 import dp_accounting
 import numpy as np
-from dp_accounting.pld import privacy_loss_distribution as pld
 from dp_accounting.rdp import rdp_privacy_accountant as rdp
 
 from jax_privacy.core import one_step
+from jax_privacy.core.composition import Composed
 from jax_privacy.core.one_step import ORDERS
 from jax_privacy.errors import UserError
 
@@ -212,7 +212,7 @@ def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
         return math.inf
     by_grid = math.inf
     if for_the_grid(events, delta):
-        by_grid = float(loss_distribution(events, by_rdp).get_epsilon_for_delta(delta))
+        by_grid = loss_distribution(events, by_rdp).epsilon(delta)
     if (sigma := gaussian_sigma(events)) is None:
         return by_grid
     # The factor covers the closed form's rounding. The grid's figure stands where it is sound, so
@@ -221,7 +221,7 @@ def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
     return by_grid if exact <= by_grid < math.inf else exact
 
 
-def loss_distribution(events: Sequence[Event], rough_epsilon: float) -> pld.PrivacyLossDistribution:
+def loss_distribution(events: Sequence[Event], rough_epsilon: float) -> Composed:
     """The composed privacy loss, rounded pessimistically to a grid that suits its size."""
     span = max(rough_epsilon, *map(_largest_loss_of_one_step, events))
     finest = max(span / _GRID_POINTS, 1e-9, *map(_finest_spacing_that_fits, events))
@@ -230,7 +230,7 @@ def loss_distribution(events: Sequence[Event], rough_epsilon: float) -> pld.Priv
 
 
 def _finest_spacing_that_fits(event: Event) -> float:
-    """dp-accounting keeps a composed range of about the loss's variance over one step's range.
+    """The composed range that is kept is about the loss's variance over one step's range.
 
     With many steps and a large δ, that is far wider than ε, and could fill the memory.
     """
@@ -240,12 +240,8 @@ def _finest_spacing_that_fits(event: Event) -> float:
 
 
 @functools.lru_cache(maxsize=2)
-def _composed(events: tuple[Event, ...], spacing: float) -> pld.PrivacyLossDistribution:
-    composed = [
-        one_step.losses(each.sampling_rate, each.noise_multiplier, spacing).self_compose(each.steps)
-        for each in events
-    ]
-    return functools.reduce(lambda first, second: first.compose(second), composed)
+def _composed(events: tuple[Event, ...], spacing: float) -> Composed:
+    return Composed([(x.sampling_rate, x.noise_multiplier, x.steps) for x in events], spacing)
 
 
 def _largest_loss_of_one_step(event: Event) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from jax_privacy import files
 from jax_privacy.core import accounting, tradeoff
 from jax_privacy.core.account import Account, Entry, Total
-from jax_privacy.core.accounting import Guarantee, GuaranteeJson
+from jax_privacy.core.accounting import GuaranteeJson
 from jax_privacy.core.limit import Limit
 from jax_privacy.core.plan import Plan, PlanJson
 
@@ -248,12 +248,6 @@ def _listing(stated: ListedTotal | None) -> Listing | None:
 
 def receipt_in(stated: Claims) -> Receipt:
     return Receipt(Plan.from_json(stated), stated["randomness"] != "operating system")
-
-
-def total_if_larger(stated: Claims) -> Guarantee | None:
-    """The figure to quote, where other runs on the data raise it above the run's own."""
-    quoted = Guarantee.from_json(stated["total"])
-    return quoted if quoted.epsilon > Guarantee.from_json(stated).epsilon else None
 
 
 def claims(receipt: Receipt, details: RunDetails) -> Claims:

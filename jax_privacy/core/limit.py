@@ -35,7 +35,7 @@ class Limit:
 
     def with_rule_for(self, events: Sequence[Spend]) -> "Limit":
         """With the rule that leaves the most room for more such runs, unless it has one."""
-        options = [dataclasses.replace(self, rule=each) for each in (GDP, RDP)]
+        options = (dataclasses.replace(self, rule=each) for each in (GDP, RDP))
         return self if self.rule else min(options, key=lambda each: each.share_used([events]))
 
     def share_used(self, runs: Sequence[Sequence[Spend]]) -> float:

@@ -175,12 +175,3 @@ def of(
 ) -> Mechanism:
     both = (tuple((int(at), float(x)) for at, x in each) for each in (schedule, noise_schedule))
     return Banded(bands) if bands > 1 else PoissonGaussian(*both)
-
-
-# One of each kind, for the tests that all must pass.
-MECHANISMS: dict[str, Mechanism] = {
-    "plain": of(),
-    "scheduled": of(schedule=[(50, 0.5), (150, 2)]),
-    "with a noise schedule": of(schedule=[(50, 0.5)], noise_schedule=[(20, 2), (150, 0.7)]),
-    "banded": of(bands=4),
-}

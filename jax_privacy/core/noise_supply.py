@@ -75,8 +75,3 @@ class NoiseSupply:
         self._is_closed = True
         self._threads.shutdown()
         self._started.clear()
-
-
-def bytes_kept(plan: Plan, size: int) -> int:
-    """On the host, for correlated noise: the earlier updates', the new one and a product."""
-    return 8 * size * (plan.bands + 1) if plan.bands > 1 else 0

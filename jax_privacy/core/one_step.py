@@ -5,16 +5,24 @@ That library loops over each point in Python, which takes most of the time of a 
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
-from dp_accounting.pld import pld_pmf, privacy_loss_mechanism
-from dp_accounting.pld import privacy_loss_distribution as pld
+from dp_accounting.pld.privacy_loss_mechanism import AdjacencyType, GaussianPrivacyLoss
 from dp_accounting.rdp import rdp_privacy_accountant as rdp
 from scipy import special
 
 ORDERS = np.array(rdp.DEFAULT_RDP_ORDERS)
 _IS_WHOLE = ORDERS % 1 == 0
-_MOST_TERMS = 1000
+_USUAL_TERMS, _MOST_TERMS = 50, 1000
+
+
+class Losses(NamedTuple):
+    """The chance of each privacy loss on a grid, from point `lowest` up; and of an infinite one."""
+
+    lowest: int
+    chances: np.ndarray
+    infinite: float
 
 
 def gaussian_deltas(mu: float, epsilons: np.ndarray) -> np.ndarray:
@@ -22,25 +30,15 @@ def gaussian_deltas(mu: float, epsilons: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(above) - np.exp(epsilons + below))
 
 
-@functools.lru_cache(maxsize=32)
-def losses(rate: float, sigma: float, spacing: float) -> pld.PrivacyLossDistribution:
+def losses(rate: float, sigma: float, spacing: float, sign: int) -> Losses:
     """By connecting the dots (Doroshenko et al. 2022), which never understates δ."""
-
-    def one_way(kind: privacy_loss_mechanism.AdjacencyType, sign: int) -> pld_pmf.PLDPmf:
-        ends = privacy_loss_mechanism.GaussianPrivacyLoss(
-            sigma, sampling_prob=rate, adjacency_type=kind
-        ).connect_dots_bounds()
-        low, high = (
-            math.floor(ends.epsilon_lower / spacing),
-            math.ceil(ends.epsilon_upper / spacing),
-        )
-        deltas = _deltas(rate, sigma, np.arange(low, high + 1) * spacing, sign)
-        pmf = pld_pmf.create_pmf_pessimistic_connect_dots_fixed_gap(spacing, low, high, deltas)
-        return pmf.to_dense_pmf()
-
-    kinds = privacy_loss_mechanism.AdjacencyType
-    added = one_way(kinds.ADD, -1) if rate < 1 else None
-    return pld.PrivacyLossDistribution(one_way(kinds.REMOVE, 1), added)
+    kind = AdjacencyType.REMOVE if sign > 0 else AdjacencyType.ADD
+    ends = GaussianPrivacyLoss(sigma, sampling_prob=rate, adjacency_type=kind).connect_dots_bounds()
+    low, high = math.floor(ends.epsilon_lower / spacing), math.ceil(ends.epsilon_upper / spacing)
+    deltas = np.minimum.accumulate(_deltas(rate, sigma, np.arange(low, high + 1) * spacing, sign))
+    slopes = np.diff(deltas) / math.expm1(spacing)
+    chances = np.append(slopes, 0) - np.append(deltas[0] - 1, slopes * math.exp(spacing))
+    return Losses(low, chances.clip(min=0), deltas[-1])
 
 
 def _deltas(rate: float, sigma: float, epsilons: np.ndarray, sign: int) -> np.ndarray:
@@ -62,7 +60,10 @@ def divergences(rate: float, sigma: float) -> np.ndarray:
     found = ORDERS / (2 * sigma**2)
     if rate < 1:
         found[_IS_WHOLE] = _of_whole_orders(rate, sigma)
-        found[~_IS_WHOLE] = _of_other_orders(rate, sigma)
+        found[~_IS_WHOLE] = np.inf
+        for terms in (_USUAL_TERMS, _MOST_TERMS):
+            is_left = np.isinf(found) & ~_IS_WHOLE
+            found[is_left] = _of_other_orders(rate, sigma, ORDERS[is_left, None], np.arange(terms))
         found /= ORDERS - 1
     # Rounding can make a tiny divergence zero or negative, which would read as ε = 0.
     return np.maximum(found, 1e-15)
@@ -81,13 +82,15 @@ def _of_whole_orders(rate: float, sigma: float) -> list[float]:
     return [np.logaddexp.reduce(each) for each in terms]
 
 
-def _of_other_orders(rate: float, sigma: float) -> np.ndarray:
-    orders, drawn = ORDERS[~_IS_WHOLE, None], np.arange(_MOST_TERMS)
+def _of_other_orders(
+    rate: float, sigma: float, orders: np.ndarray, drawn: np.ndarray
+) -> np.ndarray:
     middle = sigma**2 * math.log(1 / rate - 1) + 0.5
     below = _terms(rate, sigma, orders, drawn) + special.log_ndtr((middle - drawn) / sigma)
     rest = orders - drawn
     above = _terms(rate, sigma, orders, rest) + special.log_ndtr((rest - middle) / sigma)
     sums = np.logaddexp.accumulate(np.logaddexp(below, above), axis=1)[:, 1:]
-    is_falling = (np.diff(below) < 0) & (np.diff(above) < 0)
+    with np.errstate(invalid="ignore"):
+        is_falling = (np.diff(below) < 0) & (np.diff(above) < 0)
     is_done = is_falling & (np.maximum(below, above)[:, 1:] < sums - 30)
     return np.where(is_done.any(axis=1), sums[np.arange(len(sums)), is_done.argmax(axis=1)], np.inf)

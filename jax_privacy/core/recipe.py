@@ -13,6 +13,7 @@ from jax_privacy.core import clipping
 from jax_privacy.core.plan import Plan
 from jax_privacy.data.batch import Batch
 from jax_privacy.models.model import Model, Weights
+from jax_privacy.training.clipping_rules import Rule, flat
 from jax_privacy.training.objective import Objective
 
 
@@ -46,7 +47,7 @@ class Recipe:
     ema_decay: float
     trainable: frozenset[str]
     record: Batch
-    clipping_rule: clipping.Rule = clipping.flat
+    clipping_rule: Rule = flat
     # For this many updates, only the head is trained.
     head_steps: int = 0
     # If set, the model is this one, which nothing trains, and then the head's matrix and bias.
@@ -66,7 +67,7 @@ class Recipe:
     @property
     def has_outer_product_gradients(self) -> bool:
         """Whether a record's gradient is its one input times the gradient of its logits."""
-        is_plain = self.clipping_rule is clipping.flat and self.objective.precision == "float32"
+        is_plain = self.clipping_rule is flat and self.objective.precision == "float32"
         is_whole = self.trainable == self.head and len(self.head) == 2 and not self.record_gradient
         return bool(self.before_dense) and is_plain and is_whole and self.views_per_record == 1
 

@@ -1,5 +1,6 @@
 """Sums over the records, other than gradients. One record moves each by at most 1."""
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -30,12 +31,16 @@ def bounded_second_moment(blocks: Iterable[np.ndarray]) -> np.ndarray:
 
     Each X is cut to a Frobenius norm of 1, so that of XᵀX is at most 1 too.
     """
-    total = np.zeros(())
-    for block in blocks:
-        flat = _finite(block.reshape(len(block), -1))
-        rows = flat / np.maximum(1, np.linalg.norm(flat, axis=1, keepdims=True))
-        rows = rows.reshape(-1, block.shape[2])
-        total = total + rows.T @ rows
+    total, waiting = np.zeros(()), []
+    for block in itertools.chain(blocks, [None]):
+        if block is not None:
+            flat = _finite(block.reshape(len(block), -1))
+            rows = flat / np.maximum(1, np.linalg.norm(flat, axis=1, keepdims=True))
+            waiting.append(rows.reshape(-1, block.shape[2]))
+        # A product of few rows would spend its time on writing the square.
+        if waiting and (block is None or sum(map(len, waiting)) >= waiting[0].shape[1]):
+            rows, waiting = np.concatenate(waiting), []
+            total = total + rows.T @ rows
     return total
 
 

@@ -40,7 +40,7 @@ class Profile:
         epsilons = np.linspace(0, guarantee.epsilon, _POINTS)
         if guarantee.accountant == "pld" and (sums := accounting.for_the_grid(events, delta)):
             losses = accounting.loss_distribution(sums, guarantee.epsilon)
-            return cls(epsilons, np.asarray(losses.get_delta_for_epsilon(epsilons)))
+            return cls(epsilons, losses.deltas(epsilons))
         if any(isinstance(each, Selection) for each in events):
             return cls(epsilons, accounting.rdp_deltas(events, epsilons))
         # Looser than it need be, but stored statements have their rates from this one pair.
@@ -59,11 +59,6 @@ class Profile:
         rates, factors = false_positive_rates[:, None], np.exp(self.epsilons)
         bounds = np.minimum(factors * rates + self.deltas, 1 - (1 - rates - self.deltas) / factors)
         return np.asarray(bounds.min(axis=1).clip(max=1))
-
-    def least_false_positive_rate(self, true_positive_rate: float) -> float:
-        rate, factors = true_positive_rate, np.exp(self.epsilons)
-        bounds = np.maximum((rate - self.deltas) / factors, 1 - self.deltas - factors * (1 - rate))
-        return float(bounds.max(initial=0))
 
 
 def best_true_positive_rates(plan: Plan, false_positive_rates: np.ndarray) -> np.ndarray:

@@ -4,8 +4,6 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 
-import jax
-
 from jax_privacy import console
 from jax_privacy.core import batches
 from jax_privacy.core.noise_supply import NoiseSupply
@@ -17,6 +15,7 @@ from jax_privacy.data.batch import Batch
 from jax_privacy.data.prefetch import prefetch
 from jax_privacy.errors import RunError
 from jax_privacy.runtime import hosts
+from jax_privacy.runtime.devices import is_out_of_memory
 
 _CALLS_READ_AHEAD = 3
 # The calls' inputs: those read ahead, one being read, and those queued on the device.
@@ -105,11 +104,3 @@ class Trainer:
     def _stop_reading(self) -> None:
         self._batches = None
         self._reading.close()
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("resource_exhausted", "out of memory", "bad_alloc")
-    from_xla = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
-    return isinstance(error, MemoryError) or (
-        from_xla and any(sign in str(error).casefold() for sign in signs)
-    )

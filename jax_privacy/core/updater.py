@@ -19,6 +19,7 @@ from jax_privacy.core.secret import Secret
 from jax_privacy.data.batch import Batch
 from jax_privacy.models.model import Mode, Weights
 from jax_privacy.runtime.devices import AXIS, Devices, first_copy
+from jax_privacy.training import unclipped
 from jax_privacy.training.layout import Layout
 
 
@@ -202,33 +203,19 @@ def _adapted(plan: Plan, state: State, total: Total, noise: jax.Array) -> jax.Ar
 
 def _in_one_pass(recipe: Recipe, layout: Layout, total: Total, state: State, batch: Batch) -> Any:
     """`accumulate` with no clipping, as ordinary training does it: one gradient of the sum."""
-    recipe, present = recipe.at(state), batch.shares[:, 0] > 0
-    # Padding takes a real record's labels, since a user's loss may be NaN for blank ones.
-    rows = jnp.where(present, jnp.arange(len(present)), 0)
-    batch = batch._replace(labels=batch.labels[rows])
-
-    def loss(weights: Weights) -> tuple[jax.Array, jax.Array]:
-        losses = recipe.objective.batched_losses({**state.frozen, **weights}, batch, layout)
-        return jnp.sum(losses if batch.weights is None else batch.weights * losses), losses
-
-    gradient, losses = jax.grad(loss, has_aux=True)(state.weights)
-    tallies = _tally(None, present, losses, jnp.zeros_like(losses))
+    given = recipe.at(state).objective, layout, state.weights, state.frozen
+    gradient, losses = unclipped.gradient_of_the_sum(*given, batch)
+    tallies = _tally(None, batch.shares[:, 0] > 0, losses, jnp.zeros_like(losses))
     return jax.tree.map(jnp.add, total, Total(gradient, tallies))
 
 
 def _tally_for_one_pass(
     recipe: Recipe, layout: Layout, total: Total, state: State, batches: Batch
 ) -> Total:
-    """What `_in_one_pass` cannot tally. One record, picked at random, gives the gradient norm."""
-    records = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batches)
-    present = records.shares[:, 0] > 0
-    pick = jnp.argmax(jnp.where(present, records.keys[:, 0], 0))
-    _, gradient = _gradient(
-        recipe.at(state), layout, state, jax.tree.map(lambda x: x[pick], records)
-    )
-    norms = jnp.where(present, optax.tree.norm(gradient), 0).sum()
+    """What `_in_one_pass` cannot tally."""
+    given = recipe.at(state).objective, layout, state.weights, state.frozen
     is_spoilt = ~jnp.isfinite(optax.tree.norm(total.gradient))
-    found = {"gradient_norm": norms, "non_finite": is_spoilt}
+    found = {"gradient_norm": unclipped.sum_of_norms(*given, batches), "non_finite": is_spoilt}
     return total._replace(tallies=total.tallies + jnp.array([found.get(x, 0) for x in TALLIES]))
 
 

@@ -236,6 +236,7 @@ def _dataset(opened: _Opened, settings: DataSettings, found: list[str]) -> Datas
         found += doubts.about_labels(source.classes, are_declared, listed, evaluation)
     if not public:
         splits = [listed] + ([evaluation] if evaluation else [])
+        found += sides.doubts(source)
         found += doubts.about_people(opened.people, splits, inspection, settings)
         evaluation = evaluation and sides.apart_from(listed, evaluation, source, unit)
     if merges_copies := not (public or unit.name) and settings.rules.merges_copies:

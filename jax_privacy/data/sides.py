@@ -23,6 +23,17 @@ def held_out(source: Source, share: float) -> Source:
     return dataclasses.replace(source, parts=parts)
 
 
+def doubts(source: Source) -> list[str]:
+    """Whether a split exists decides what else is held out, and no one record may decide that."""
+    return [
+        f"The {name} split has a single record, which alone would decide what is scored. Remove "
+        "it, or add more."
+        for name, part in source.parts.items()
+        if name != "train" and not source.is_held_out
+        if len(part.labels if part.groups is None else {*part.groups}) == 1
+    ]
+
+
 def half(
     source: Source, selection: slices.Selection, which: int, by_position: bool
 ) -> slices.Selection:

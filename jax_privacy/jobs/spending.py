@@ -53,7 +53,7 @@ class Spending:
         name = self.lineage.group_name
         if name == ids.UNNAMED != self.lineage.config.data.group_column:
             return self.sweeps_unit or account.unnamed_unit(self.id)
-        return name or "image"
+        return self.lineage.unit
 
     @functools.cached_property
     def ledgers(self) -> Ledgers:
@@ -99,7 +99,10 @@ class Spending:
         if (counted := self.ledgers.counted(self.id)) and self.ledgers.main:
             total, limit = account.Total(counted.entries), counted.listing["limit"]
             within = f", of a total of {limit['epsilon']:g}" if limit else ""
-            console.say(f"{'ledger':<14}{total}{within}, in {self.ledgers.main.path}")
+            spent = f"{total.runs:,} run(s) spend {total.guarantee} per {total.unit}"
+            if math.isinf(total.guarantee.epsilon):
+                spent = "a run without noise is counted, so the data has no guarantee"
+            console.say(f"{'ledger':<14}{spent}{within}, in {self.ledgers.main.path}")
             if self.plan.hides_size and any(each.counts_records for each in total.entries):
                 console.warn("A run in the ledger counted N exactly, so it cannot be hidden now.")
 

@@ -50,8 +50,10 @@ def _for_a_linear_head(kind: str, gate: Gate, size: int) -> dict[str, np.ndarray
         return _unit(features - features.mean(axis=-1, keepdims=True))
 
     def centred(batch: Batch) -> np.ndarray:
-        rows = np.sqrt(batch.shares)[..., None] * _unit(directions(batch) - mean)
-        return np.asarray(rows.reshape(len(rows), -1, size))
+        """The places of an image are alike, so one that its record's key picks stands for all."""
+        rows = (directions(batch) - mean).reshape(*batch.shares.shape, -1, size)
+        picked = rows[np.arange(len(rows)), :, batch.keys[:, 0] % rows.shape[2]]
+        return np.asarray(np.sqrt(batch.shares)[..., None] * _unit(picked))
 
     mean, count = _mean(gate, directions, 1.0, 0), gate.plan.num_examples
     found = {layers.FEATURE_MEAN: mean}

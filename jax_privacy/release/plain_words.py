@@ -94,6 +94,12 @@ def _figure(facts: Statement) -> list[str]:
     ]
 
 
+def total_if_larger(stated: Statement) -> Guarantee | None:
+    """The figure to quote, where other runs on the data raise it above the run's own."""
+    quoted = Guarantee.from_json(stated["total"])
+    return quoted if quoted.epsilon > Guarantee.from_json(stated).epsilon else None
+
+
 def exceptions(facts: Statement) -> list[str]:
     """The runs that are known, but for which the total does not hold."""
     own = facts["particulars"]["run_ids"]

@@ -82,8 +82,15 @@ def _promise(facts: Statement, guarantee: Guarantee) -> Section:
         paragraphs.append(
             "It covers the held-out records too, and scores.json. A record is either trained on or "
             "held out, by a rule that depends on that record alone. The held-out ones entered only "
-            "one set of noisy counts, under the same sampling and noise as the training records."
+            "one set of noisy counts, under the same sampling and noise as the training records. "
+            "The names of any groups in scores.json stay as they are too. Unless they were "
+            "declared, they were read with no noise, and each shows that ten records have it."
         )
+        if len(facts["particulars"]["run_ids"]) > 1:
+            paragraphs.append(
+                "If a parent model was chosen by exact scores, as its own statement would say, "
+                "then the records that gave those scores are not covered."
+            )
     if facts["num_examples_source"] == "counted":
         includes_others = facts["pretrained"] or facts["sweep"] or facts["ledger"]
         where = ", here or by a run that is included," if includes_others else ""

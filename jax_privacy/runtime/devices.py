@@ -214,3 +214,11 @@ def first_copy(tree: Any) -> Any:
 def describe(count: int) -> str:
     hosts = f" on each of {jax.process_count()} hosts" if jax.process_count() > 1 else ""
     return f"{count} × {local()[0].device_kind}{hosts}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("resource_exhausted", "out of memory", "bad_alloc")
+    from_xla = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
+    return isinstance(error, MemoryError) or (
+        from_xla and any(sign in str(error).casefold() for sign in signs)
+    )

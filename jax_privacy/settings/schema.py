@@ -398,7 +398,7 @@ _MODEL = (
         "model.width",
         4,
         "The WRN's width factor, up to 128. A filter bank has 64 × this in its second layer, up "
-        "to 16",
+        "to 64",
         between(1, 128),
         needs=when.network("wrn", "filter_bank"),
     ),
@@ -421,6 +421,13 @@ _MODEL = (
         False,
         "Adds scattering features at half the image's size",
         needs=when.network("scattering"),
+    ),
+    Setting(
+        "model.grid",
+        4,
+        "A filter bank's features are averaged in this many cells down and across",
+        between(1, 8),
+        needs=when.network("filter_bank"),
     ),
     Setting(
         "model.symmetric",

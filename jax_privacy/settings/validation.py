@@ -90,8 +90,8 @@ def _conflicts(config: ConfigDict) -> list[tuple[bool, str]]:
         (
             config.model.name == "filter_bank"
             and not config.model.weights
-            and config.model.width > 16,
-            "model.width is at most 16 for a filter_bank.",
+            and config.model.width > 64,
+            "model.width is at most 64 for a filter_bank.",
         ),
         (
             bool(config.model.lora_rank) and not config.model.weights,

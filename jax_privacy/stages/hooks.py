@@ -12,12 +12,12 @@ import jax
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
-from jax_privacy.core import clipping
 from jax_privacy.core.recipe import Recipe, State
 from jax_privacy.data.augment import Transform, self_mixup
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import Weights
 from jax_privacy.settings import hooks, user_code
+from jax_privacy.training.clipping_rules import RULES, Rule
 
 _MOST_VIEWS = 8192
 
@@ -53,8 +53,8 @@ class Hooks:
         return tuple(transforms)
 
     @property
-    def clipping_rule(self) -> clipping.Rule:
-        rule = clipping.RULES[self.config.privacy.clipping]
+    def clipping_rule(self) -> Rule:
+        rule = RULES[self.config.privacy.clipping]
         if self.config.privacy.clip_function is None:
             return rule
         return lambda gradient, clip_norm: rule(self.gradient(gradient), clip_norm)

@@ -7,8 +7,8 @@ import math
 import numpy as np
 from ml_collections import ConfigDict
 
-from jax_privacy import console
-from jax_privacy.core.account import Entry
+from jax_privacy import console, files
+from jax_privacy.core.account import Entry, unnamed_unit
 from jax_privacy.core.accounting import Spend
 from jax_privacy.core.claims import Counted, RunDetails
 from jax_privacy.core.plan import PARENT, Plan
@@ -32,6 +32,13 @@ class Lineage:
 
     config: ConfigDict
     group_name: str
+
+    @property
+    def unit(self) -> str:
+        """For an account. Two patterns may find different people, such as studies and patients."""
+        if pattern := self.config.data.group_pattern:
+            return unnamed_unit(files.json_sha256({"pattern": pattern}), self.group_name)
+        return self.group_name or "image"
 
     @functools.cached_property
     def events(self) -> tuple[Spend, ...]:
@@ -61,6 +68,11 @@ class Lineage:
                 f"{facts['group_column'] or 'image'}, but this run's is per "
                 f"{self.group_name or 'image'}. They cannot be added; make "
                 "data.group_column the same."
+            )
+        if self.config.data.group_pattern and facts["runs_counted"][0]["unit"] != self.unit:
+            raise UserError(
+                f"model.weights is {parent.folder}, whose budget can be added only if its people "
+                "are these very ones. Give the data.group_pattern that it had."
             )
         if self.group_name == ids.UNNAMED != self.config.data.group_column:
             raise UserError(
@@ -158,13 +170,15 @@ class Lineage:
             return
         else:
             data = load(settings)
-            shared = np.flatnonzero(
-                np.isin(dataset.recognisable(settings, data).train, seen).any(1)
-            )
-            if not len(shared):
+            digests = dataset.recognisable(settings, data)
+            shared = np.flatnonzero(np.isin(digests.train, seen).any(1))
+            if len(shared):
+                names = [data.listed.name(position) for position in shared[:5]]
+                detail = f" {len(shared):,} image(s) are in both, such as:{listing(names)}"
+            elif self.config.privacy.release_scores and np.isin(digests.evaluation, seen).any():
+                detail = " They are in the evaluation split, which privacy.release_scores protects."
+            else:
                 return
-            names = [data.listed.name(position) for position in shared[:5]]
-            detail = f" {len(shared):,} image(s) are in both, such as:{listing(names)}"
         raise UserError(
             f"model.weights is {parent.folder}, which was trained without noise on this same "
             f"data, so no ε could hold. Train it privately, or on other images.{detail}"

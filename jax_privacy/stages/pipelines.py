@@ -1,6 +1,7 @@
 """The two ways from an image to a trained model: end to end, or a head on cached features."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import ClassVar
 
@@ -15,6 +16,8 @@ from jax_privacy.models.lora import Lora
 from jax_privacy.models.model import Mode, Model
 from jax_privacy.release.blueprint import Blueprint
 from jax_privacy.training.features import CachedViews, FeatureCache
+
+_LONGEST_IN_FULL = 2**15
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,20 +102,26 @@ class HeadOnFeatures:
     def whitened(self, features: Split, weights: Arrays) -> Split:
         assert self.whitening
         own = {name: weights[name] for name in self.whitening.shapes}
-        return self.cache.transformed(features, self.whitening, own)
+        return self.cache.transformed(features, self.whitening, own, self._dtype)
 
     def for_release(self, weights: Arrays) -> Arrays:
         return self.cache.weights | weights
 
     def record(self, images: Batch) -> Batch:
         shape = (images.inputs.shape[0], 1 + self.views.flip, *self.model.input_shape)
-        return images._replace(inputs=jax.ShapeDtypeStruct(shape, np.float32))
+        return images._replace(inputs=jax.ShapeDtypeStruct(shape, self._dtype))
 
     def for_training(self, images: Split) -> Split:
         return self.cache.features_of(images, self.views.flip, "the training images")
 
     def for_scoring(self, images: Split) -> Split:
         return self.cache.features_of(images, flip=False, called="the images to score")
+
+    @property
+    def _dtype(self) -> type:
+        """Every update reads all the whitened features, so long ones are kept at half the size."""
+        is_long = math.prod(self.model.input_shape) > _LONGEST_IN_FULL
+        return np.float16 if self.whitening and is_long else np.float32
 
 
 Pipeline = EndToEnd | HeadOnFeatures

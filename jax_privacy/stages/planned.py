@@ -10,7 +10,6 @@ import psutil
 from ml_collections import ConfigDict
 
 from jax_privacy import console, files
-from jax_privacy.core import noise_supply
 from jax_privacy.core.gate import Gate
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.recipe import Recipe
@@ -22,7 +21,7 @@ from jax_privacy.stages import from_config, pipelines, planning
 from jax_privacy.stages.data import Asked
 from jax_privacy.stages.network import Network
 from jax_privacy.training.objective import Objective
-from jax_privacy.tuning.memory import gigabytes
+from jax_privacy.tuning.memory import bytes_of_noise, gigabytes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,8 +158,7 @@ class Planned:
                 f"{given.source} was made for images of {given.image_size} pixels, and these have "
                 f"{side}. To scale them, set data.image_size={given.image_size}."
             )
-        needed = noise_supply.bytes_kept(self.plan, recipe.trainable_size)
-        if needed > psutil.virtual_memory().available:
+        if (needed := bytes_of_noise(recipe)) > psutil.virtual_memory().available:
             raise UserError(
                 f"privacy.bands is {self.plan.bands}, whose noise needs {gigabytes(needed)} of the "
                 "host's memory, more than is free. Lower it."

@@ -31,7 +31,7 @@ def chosen(config: ConfigDict, data: Overview) -> dict[str, Any]:
     if privacy.release_scores is None:
         # A hold-out that happens to be empty is scored too, or the release would show that it is.
         has_split = config.data.holdout or any(each.held_out for each in data.class_sizes)
-        is_scored = has_split and config.data.eval_split != "none"
+        is_scored = has_split and config.data.eval_split != "none" and not _is_sliced(config)
         found["privacy.release_scores"] = bool(is_scored and not data.public)
     if privacy.delta is None and data.public:
         found["privacy.delta"] = USUAL_DELTA
@@ -61,6 +61,11 @@ def doubts(config: ConfigDict, data: Overview) -> list[str]:
     if data.public or privacy.mode != "private":
         return list(data.doubts)
     found = [*data.doubts, *data.class_doubts]
+    if privacy.release_scores and _is_sliced(config):
+        found.append(
+            "privacy.release_scores needs each record's side to depend on that record alone, but a "
+            "slice goes by position. Use data.holdout or the data's own splits."
+        )
     can_hide = privacy.solve_for == "noise_multiplier" or config.data.num_examples
     if privacy.hide_size is None and not can_hide and data.records:
         found.append(
@@ -71,6 +76,10 @@ def doubts(config: ConfigDict, data: Overview) -> list[str]:
             )
         )
     return found
+
+
+def _is_sliced(config: ConfigDict) -> bool:
+    return "[" in config.data.train_split + config.data.eval_split
 
 
 def _round(count: int) -> int:

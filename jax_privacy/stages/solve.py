@@ -40,7 +40,7 @@ def solve(plan: Plan, field: str, epsilon: float) -> Plan:
             f"privacy.epsilon is {epsilon}. It must be positive and finite; "
             "privacy.mode=clip_only or none trains without noise."
         )
-    least_noise, most_noise = NOISE_RANGE
+    least_noise, most_noise = noise_range(plan)
     last = {
         "noise_multiplier": round(math.log10(most_noise / least_noise) * _RUNGS_PER_DECADE),
         "steps": MOST_STEPS,
@@ -68,6 +68,13 @@ def solve(plan: Plan, field: str, epsilon: float) -> Plan:
             "spends. Lower it, or choose privacy.mode=clip_only."
         )
     return candidate(rung)
+
+
+def noise_range(plan: Plan) -> tuple[float, float]:
+    """The σ for which each of that plan's updates can be accounted."""
+    multiples = [1, *(each for _, each in plan.noise_schedule)]
+    least = NOISE_RANGE[0] * (2 if plan.clip_quantile else 1)
+    return least / min(multiples), NOISE_RANGE[1] / max(multiples)
 
 
 def _guess(plan: Plan, field: str, epsilon: float) -> float:

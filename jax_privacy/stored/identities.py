@@ -26,6 +26,13 @@ _FINETUNE: dict[str, tuple[Any, Any]] = {
     "model.feature_statistics": ("none", "whiten"),
     "task.balance": (False, True),
 }
+# The same for cifar10_best, which is told by its network and its rate.
+_CIFAR10_BEST: dict[str, tuple[Any, Any]] = {
+    "model.width": (4, 32),
+    "model.grid": (4, 3),
+    "privacy.clip_norm": (2.0, 0.5),
+    "optimizer.max_noise_step": (0.003, 0.0025),
+}
 _EARLIER_RULES = Rules(merges_twin_ids=False, halves_by_position=True, follows_conventions=False)
 
 
@@ -62,6 +69,8 @@ def up_to_0_2(stored: Any, merges_copies: bool = True) -> Any:
     signs = [settings[name] == then for name, (then, _) in list(_FINETUNE.items())[:4]]
     if sum(signs) >= 2:
         changes |= _FINETUNE
+    if settings["model.name"] == "filter_bank" and settings["optimizer.learning_rate"] == 32:
+        changes |= _CIFAR10_BEST
     for name, (then, now) in changes.items():
         if settings[name] == then:
             settings[name], settled[name] = now, then

@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import hashlib
 import math
+import mmap
 import os
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from jax_privacy.errors import UserError
 _DIGEST, _ENDING = np.dtype("S16"), ".features"
 # A mapped file stays open, and a cache may have thousands of small ones.
 _MOST_BYTES_LOADED = 1 << 20
+_MOST_BYTES_HELD = 1 << 32
 
 
 class _Piece:
@@ -25,8 +27,17 @@ class _Piece:
 
     def __init__(self, path: Path, shape: tuple[int, ...]) -> None:
         self._path, self._opened = path, path.stat()
-        rows = np.memmap(path, "<f4", "r", shape=shape)
-        self._rows = np.array(rows) if rows.nbytes < _MOST_BYTES_LOADED else np.asarray(rows)
+        with path.open("rb") as file:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        rows = np.frombuffer(mapped, "<f4", math.prod(shape)).reshape(shape)
+        is_small = rows.nbytes < _MOST_BYTES_LOADED
+        self._rows = rows.copy() if is_small else rows
+        self._mapped: mmap.mmap | None = None if is_small else mapped
+
+    def let_go(self) -> None:
+        """Leaves what was read to the system's file cache, so that it is not the process's."""
+        if self._mapped:
+            self._mapped.madvise(mmap.MADV_DONTNEED)
 
     @property
     def rows(self) -> np.ndarray:
@@ -64,6 +75,8 @@ class Stored:
                 own.take(rows[at], axis=0, out=found[at[0] : at[-1] + 1], mode="clip")
             else:
                 found[at] = own[rows[at]]
+            if len(self._distinct) * self._store.row_bytes > _MOST_BYTES_HELD:
+                self._pieces[home].let_go()
         return found
 
     def _take_in(self, path: Path) -> None:

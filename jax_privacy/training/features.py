@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import math
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,7 +67,7 @@ class FeatureCache:
 
         return dataclasses.replace(split, read=read)
 
-    def transformed(self, features: Split, model: Model, weights: Weights) -> Split:
+    def transformed(self, features: Split, model: Model, weights: Weights, dtype: Any) -> Split:
         """Each side's features after `model`, in a file with no name that ends with the process."""
         like = features.read(np.zeros(1, int))
         sides, shape = like.shape[1], (len(features), *like.shape[1:])
@@ -74,6 +75,7 @@ class FeatureCache:
         evaluator = Evaluator(
             model, lambda x: x, example, Devices(jax.local_device_count()), XLA, 64
         )
+        console.say("Whitening the features.")
 
         def read(rows: np.ndarray) -> np.ndarray:
             return np.asarray(features.read(rows // sides)[np.arange(len(rows)), rows % sides])
@@ -83,9 +85,9 @@ class FeatureCache:
         )
         with self._needing_room(shape), tempfile.TemporaryFile(dir=self.folder) as file:
             for _, rows in found:
-                file.write(rows.tobytes())
+                file.write(rows.astype(dtype).tobytes())
             file.flush()
-            stored = np.asarray(np.memmap(file, np.float32, "r", shape=shape))
+            stored = np.asarray(np.memmap(file, dtype, "r", shape=shape))
         return dataclasses.replace(features, read=stored.__getitem__)
 
     def _side(self, split: Split, mirrored: bool, called: str) -> Stored:
@@ -102,7 +104,7 @@ class FeatureCache:
                     console.say(
                         f"Computing the features of {called}{', mirrored' if mirrored else ''}"
                         + f"; {share:.0%} are kept already" * bool(share)
-                        + f". They take {len(split) * store.row_bytes / 2**30:.1f} GB, in "
+                        + f". They take about {_size(len(split) * store.row_bytes)}, in "
                         f"{self.folder}."
                     )
                     self._compute(split, missing, mirrored, store)
@@ -141,6 +143,11 @@ class FeatureCache:
             yield
         except OSError as error:
             raise RunError(
-                f"Cannot write {4 * np.prod(shape) / 2**30:.1f} GB of features to {self.folder}: "
+                f"Cannot write {_size(4 * math.prod(shape))} of features to {self.folder}: "
                 f"{error.strerror}. Free some space, and run the same command again."
             ) from None
+
+
+def _size(count: float) -> str:
+    """Roughly, since it follows the number of images."""
+    return f"{count / 2**30:.1f} GB" if count > 2**28 else f"{float(f'{count / 2**20:.1g}'):g} MB"

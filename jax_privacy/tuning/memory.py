@@ -15,9 +15,8 @@ from typing import Any
 import jax
 import psutil
 
-from jax_privacy.core.noise_supply import bytes_kept
 from jax_privacy.core.recipe import Recipe, State
-from jax_privacy.core.trainer import CALLS_IN_MEMORY, is_out_of_memory
+from jax_privacy.core.trainer import CALLS_IN_MEMORY
 from jax_privacy.core.updater import Updater
 from jax_privacy.data.batch import Batch
 from jax_privacy.models.model import Weights
@@ -64,7 +63,7 @@ def size_of(tree: Any) -> int:
 def state_bytes(recipe: Recipe, device_count: int) -> int:
     """The weights, their average and the optimiser's state, the running sum and the noise."""
     per_device = size_of(recipe.state_shapes) + 2 * size_of(recipe.state_shapes.weights)
-    on_the_host = bytes_kept(recipe.plan, recipe.trainable_size) * devices.on_cpu()
+    on_the_host = bytes_of_noise(recipe) * devices.on_cpu()
     return per_device * sharing(device_count) + on_the_host
 
 
@@ -81,7 +80,7 @@ def estimate(updater: Updater) -> Estimate:
         if devices.platform() == "gpu":
             temporary += traffic.uncounted_scratch(updater.step.as_text())
     except Exception as error:  # Tuning a kernel can itself run out of memory.
-        if not is_out_of_memory(error):
+        if not devices.is_out_of_memory(error):
             raise
         temporary = math.inf
     inputs = CALLS_IN_MEMORY * layout.records_per_call * size_of(recipe.record)
@@ -168,3 +167,8 @@ def _free_in_container(root: Path = Path("/sys/fs/cgroup"), own: str | None = No
                     usage = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
                     free = min(free, int((folder / limit).read_text()) - int(usage[used]))
     return free
+
+
+def bytes_of_noise(recipe: Recipe) -> int:
+    """On the host, for correlated noise: the earlier updates', the new one and a product."""
+    return 8 * recipe.noise_size * (recipe.plan.bands + 1) if recipe.plan.bands > 1 else 0

@@ -87,7 +87,7 @@ def test_the_first_run_chooses_the_rule_and_may_take_the_whole_budget():
 def test_a_sampled_runs_mu_bounds_its_whole_profile(step):
     mu = limit._mu_down_to(events := (Event("", *step),), 1e-10)
     epsilons = np.linspace(0, 1.2 * account(events, 1e-10, "pld").epsilon, 3001)
-    deltas = accounting.loss_distribution(events, 0.1).get_delta_for_epsilon(epsilons)
+    deltas = accounting.loss_distribution(events, 0.1).deltas(epsilons)
     assert (deltas <= gaussian_deltas(mu, epsilons) + 1.001e-10).all()
     assert (deltas > gaussian_deltas(0.99 * mu, epsilons) + 1e-10).any()
 
@@ -107,7 +107,7 @@ def test_a_second_run_that_is_chosen_by_the_firsts_result_keeps_to_the_limit():
             )
             seconds.append(second := Event("", rate, sigma * 1.001, 100))
             losses = accounting.loss_distribution([second], 3.0)
-            curves.append(losses.get_delta_for_epsilon(3 - mu * mu / 2 + mu * places))
+            curves.append(losses.deltas(3 - mu * mu / 2 + mu * places))
         return chances @ np.max(curves, axis=0), seconds
 
     delta, (_, sampled) = delta_of_the_worst_choice(

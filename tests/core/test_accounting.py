@@ -4,15 +4,15 @@ import math
 import mpmath
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.optimize
 import scipy.stats
-from dp_accounting.pld import common
 from dp_accounting.pld import privacy_loss_distribution as pld
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from jax_privacy.core import one_step
 from jax_privacy.core.accounting import Event, Guarantee, account, round_up
+from jax_privacy.core.composition import Composed
 from jax_privacy.core.plan import Plan
 from jax_privacy.errors import UserError
 from jax_privacy.stages.solve import solve
@@ -94,11 +94,10 @@ def test_at_rate_one_no_allowed_plan_is_below_the_closed_form(sigma, steps, delt
     ("rate", "sigma", "delta"), [(1.0, 2.6e6, 0.01), (1.0, 22_000.0, 0.5), (0.003, 200.0, 0.99)]
 )
 def test_a_billion_steps_at_a_large_delta_fit_in_memory(rate, sigma, delta, monkeypatch):
-    def measure(probabilities, count, tail):
-        low, high = common.compute_self_convolve_bounds(probabilities, count, tail)
-        raise MemoryError(high - low)
+    def measure(_, size):
+        raise MemoryError(size)
 
-    monkeypatch.setattr(common, "self_convolve", measure)
+    monkeypatch.setattr(scipy.fft, "rfft", measure)
     with pytest.raises(MemoryError) as wanted:
         account([Event("updates", rate, sigma, 10**9)], delta, "pld")
     assert wanted.value.args[0] < 2**24
@@ -109,11 +108,8 @@ def test_many_steps_compose_as_dp_accounting_does(rate):
     step = pld.from_gaussian_mechanism(
         100.0, value_discretization_interval=2.0**-12, sampling_prob=rate
     )
-    ours, theirs = (
-        one_step.losses(rate, 100.0, 2.0**-12).self_compose(20_000),
-        step.self_compose(20_000),
-    )
-    assert ours.get_epsilon_for_delta(1e-5) == pytest.approx(theirs.get_epsilon_for_delta(1e-5))
+    ours, theirs = Composed([(rate, 100.0, 20_000)], 2.0**-12), step.self_compose(20_000)
+    assert ours.epsilon(1e-5) == pytest.approx(theirs.get_epsilon_for_delta(1e-5))
 
 
 def test_where_the_grid_rounds_too_much_another_figure_is_given():

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jax_privacy.core.clipping import RULES
 from jax_privacy.core.updater import Updater
+from jax_privacy.training.clipping_rules import RULES
 from tests.toys import noisy_sums, toy
 
 HOSTILE = {

@@ -6,10 +6,16 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from jax_privacy.core.mechanisms import MECHANISMS
+from jax_privacy.core.mechanisms import of
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.secret import Secret
 
+MECHANISMS = {
+    "plain": of(),
+    "scheduled": of(schedule=[(50, 0.5), (150, 2)]),
+    "with a noise schedule": of(schedule=[(50, 0.5)], noise_schedule=[(20, 2), (150, 0.7)]),
+    "banded": of(bands=4),
+}
 SECRET, OTHER = Secret.from_seed(0), Secret.from_seed(1)
 
 

@@ -8,6 +8,7 @@ from jax_privacy import UserError
 from jax_privacy.core import tradeoff
 from jax_privacy.core.accounting import Event, Selection, account
 from jax_privacy.core.plan import Plan
+from jax_privacy.jobs.audit.bound import least_false_positive_rate
 
 
 def test_mu_is_the_published_one():
@@ -41,7 +42,7 @@ def test_no_test_beats_the_curve_of_mu(events):
 def test_the_least_false_positive_rate_undoes_the_best_true_one():
     profile = tradeoff.Profile.of([Event("", 0.3, 2.0, 10)], 1e-8)
     rates = np.array([1e-3, 0.1, 0.7])
-    found = map(profile.least_false_positive_rate, profile.best_true_positive_rates(rates))
+    found = (least_false_positive_rate(profile, x) for x in profile.best_true_positive_rates(rates))
     assert list(found) == pytest.approx(rates)
 
 

@@ -14,13 +14,13 @@ from jax_privacy.data.settings import DataSettings
 from jax_privacy.jobs.attack import lira
 from tests import helpers, own
 
-MEMORISING = {"privacy.mode": "none", "training.steps": 60, "optimizer.learning_rate": 0.02}
+MEMORISING = {"privacy.mode": "none", "training.steps": 60, "optimizer.learning_rate": 0.01}
 
 
 @pytest.fixture
 def noise(here):
     """Images of pure noise, with more pixels than there are records."""
-    return helpers.save_npz(here / "noise.npz", 300, 300, size=32) | {"training.batch_size": 300}
+    return helpers.save_npz(here / "noise.npz", 300, 300, size=64) | {"training.batch_size": 300}
 
 
 def attacked(command, settings, *words):

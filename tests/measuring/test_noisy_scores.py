@@ -81,6 +81,8 @@ def test_every_image_has_a_vector_of_length_at_most_one(classes, several):
     labels = generator.integers(-1, 2, (60, classes)) if several else np.arange(60) % classes
     logits = generator.normal(size=(60, classes)) * np.geomspace(1e-3, 1e4, 60)[:, None]
     logits[0] = np.nan
+    labels[1] = 1
+    logits[1] = 1
     tally = Tally(not several, (0.3,) * classes, {"sex": ["f", "m"], "site": ["x"]})
     cells = {name: generator.choice(["f", "m", "x", ""], 60) for name in tally.subgroups}
     rows = tally.vectors(scored(logits, labels), cells)

@@ -3,13 +3,12 @@
 import optax
 import pytest
 
-from jax_privacy.core import clipping
 from jax_privacy.data.images import picture
 from jax_privacy.data.sources.registry import READERS
 from jax_privacy.models.kernels import BACKENDS
 from jax_privacy.models.registry import NETWORKS
 from jax_privacy.settings import schema
-from jax_privacy.training import optimizer
+from jax_privacy.training import clipping_rules, optimizer
 
 
 def test_sources():
@@ -22,7 +21,7 @@ def test_networks():
 
 
 def test_clipping_rules():
-    assert set(schema.CLIPPING_RULES) == set(clipping.RULES)
+    assert set(schema.CLIPPING_RULES) == set(clipping_rules.RULES)
 
 
 def test_fits():

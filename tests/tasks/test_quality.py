@@ -110,7 +110,7 @@ def test_the_interval_for_a_few_patients_usually_holds_the_true_sensitivity(sens
     assert coverage > 0.93
 
 
-def test_breakdowns_by_text_and_by_quartile():
+def test_breakdowns_by_text_and_by_band():
     logits, labels = made_up(2)
     sex = np.array(["F", "M", "", "F"] * 50, object)
     logits[sex == "M"] *= -1
@@ -118,17 +118,19 @@ def test_breakdowns_by_text_and_by_quartile():
     assert {value: own["images"] for value, own in found["sex"].items()} == {
         "F": 100,
         "M": 50,
-        "(blank)": 50,
+        "(others)": 50,
     }
     assert found["sex"]["M"]["auc"] < 0.5 < found["sex"]["F"]["auc"]
-    assert list(found["age"]) == ["0 to 49", "50 to 99", "100 to 149", "150 to 199"]
+    assert list(found["age"]) == [
+        *(f"{x} to under {x + 10}" for x in range(0, 100, 10)),
+        "100 to under 200",
+    ]
 
 
-def test_dates_go_by_quartile_so_that_no_row_is_one_patients_visit():
+def test_dates_go_by_decade_so_that_no_row_is_one_patients_visit():
     days = (np.datetime64("2024-12-01T09:00") + np.arange(200) * np.timedelta64(1, "D")).astype(str)
     found = assessed(*made_up(2), date=days.astype(object))["by"]["date"]
-    assert next(iter(found)) == "2024-12-01 to 2025-01-19"
-    assert [own["images"] for own in found.values()] == [50] * 4
+    assert {name: own["images"] for name, own in found.items()} == {"2020s": 200}
 
 
 @pytest.mark.filterwarnings("error")

@@ -5,6 +5,7 @@ whole trade-off curve with the same guesses, which refutes more.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -13,9 +14,9 @@ import scipy.optimize
 import scipy.special
 import scipy.stats
 
-from jax_privacy.core.accounting import NOISE_RANGE
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.tradeoff import MU_DELTA, Profile
+from jax_privacy.stages.solve import noise_range
 
 # Either of two tests can refute a claim, so each has half of the error that this allows.
 CONFIDENCE = 0.95
@@ -54,8 +55,14 @@ def refutes(scores: np.ndarray, included: np.ndarray, plan: Plan) -> bool:
     never_drawn = math.prod((1 - each.sampling_rate) ** each.steps for each in events)
     side = round(_GUESSES_PER_ROOT * math.sqrt(len(scores)))
     guesses, correct = _guesses(scores, included, side, only_in=never_drawn > 0.1)
-    rate = curve.least_false_positive_rate
+    rate = functools.partial(least_false_positive_rate, curve)
     return refutes_curve(len(scores), guesses, correct, rate, _ERROR_OF_A_TEST)
+
+
+def least_false_positive_rate(curve: Profile, true_positive_rate: float) -> float:
+    rate, factors = true_positive_rate, np.exp(curve.epsilons)
+    bounds = np.maximum((rate - curve.deltas) / factors, 1 - curve.deltas - factors * (1 - rate))
+    return float(bounds.max(initial=0))
 
 
 def empirical_epsilon(scores: np.ndarray, included: np.ndarray, plan: Plan) -> float:
@@ -64,7 +71,7 @@ def empirical_epsilon(scores: np.ndarray, included: np.ndarray, plan: Plan) -> f
     def with_noise(exponent: float) -> Plan:
         return dataclasses.replace(plan, noise_multiplier=10**exponent, clip_norm=1.0, others=())
 
-    low, high = np.log10(NOISE_RANGE) + np.array([1e-9, -1e-9])
+    low, high = np.log10(noise_range(plan)) + np.array([1e-9, -1e-9])
     if not (plan.steps and refutes(scores, included, with_noise(high))):
         return 0.0
     # The answer is nearly always within a factor of two of the plan's own σ, and each try is slow.

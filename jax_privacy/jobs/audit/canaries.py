@@ -10,7 +10,6 @@ import numpy as np
 import scipy.signal
 
 from jax_privacy import console, tasks
-from jax_privacy.core import clipping
 from jax_privacy.core.plan import Plan
 from jax_privacy.core.recipe import Recipe, State
 from jax_privacy.data.batch import Batch
@@ -18,6 +17,7 @@ from jax_privacy.data.split import Split
 from jax_privacy.errors import UserError
 from jax_privacy.models.model import SPARE_WEIGHTS, Weights
 from jax_privacy.runtime.devices import first_copy
+from jax_privacy.training.clipping_rules import flat
 from jax_privacy.training.layout import Layout
 from jax_privacy.training.objective import Objective
 from jax_privacy.tuning import made_up
@@ -48,7 +48,7 @@ class _WithGradientCanaries(Objective):
 def _share_of_the_bound(recipe: Recipe, pull: float) -> float:
     """How much of the clip norm a canary has on its own weight, once the rule has shaped it."""
     clip_norm, shapes = recipe.plan.clip_norm, recipe.state_shapes.weights
-    if clip_norm is None or recipe.clipping_rule is clipping.flat:
+    if clip_norm is None or recipe.clipping_rule is flat:
         return 1.0
     gradient = {name: np.zeros(like.shape, np.float32) for name, like in shapes.items()}
     state = made_up.state(recipe)

@@ -152,6 +152,11 @@ class Request:
             design, epsilon = grid.design(COMPOSITION, None), None
         else:
             design, epsilon = grid.within(self.total_epsilon, self._methods(data))
+        if len({plan.scores_held_out for plan in design.plans}) > 1:
+            raise UserError(
+                "A row with no updates, no noise or privacy.tan_batch_size has no noisy scores, so "
+                "a choice between it and the others would not be private. Leave it out."
+            )
         refuse_equal_rows(list(zip(self.experiment.rows, design.plans, strict=True)))
         return design, epsilon
 

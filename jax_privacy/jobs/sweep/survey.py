@@ -171,7 +171,7 @@ def _facts(
 ) -> dict[str, Any]:
     """As sweep.json holds them."""
     config = lineage.config
-    path, unit = config.data.path, data.unit.name or "image"
+    path, unit = config.data.path, lineage.unit
     place = hashlib.sha256(str(Path(path).expanduser().resolve() if path else "").encode())
     place_hash = place.hexdigest()[:8]
     if unit == ids.UNNAMED != config.data.group_column:

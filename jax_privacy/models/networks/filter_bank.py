@@ -12,8 +12,10 @@ import haiku as hk
 import jax
 import numpy as np
 
+from jax_privacy import console
 from jax_privacy.models import initializers, layers
 from jax_privacy.models.architecture import Arrays, WithLinearHead
+from jax_privacy.models.kernels import FORWARD
 from jax_privacy.models.model import Mode
 
 # NumPy's arrays while the filters are made, and JAX's when they are used.
@@ -21,7 +23,7 @@ Array = Any
 
 _FIXED = "filter_bank/fixed"
 # These were chosen on held-out training images of CIFAR-10.
-_FIRST_FILTERS, _SECOND_FILTERS_PER_WIDTH, _GRID = 32, 64, 4
+_FIRST_FILTERS, _SECOND_FILTERS_PER_WIDTH = 32, 64
 _FIRST_SIDE, _SECOND_SIDE = 4, 2
 _FIRST_THRESHOLD, _SECOND_THRESHOLD = 0.3, 0.7
 # Added to a patch's variance, so that the noise in a flat one is not blown up.
@@ -39,6 +41,7 @@ class FilterBank(WithLinearHead):
 
     width: int
     symmetric: bool
+    grid: int = 4
 
     def features(self, images: jax.Array, mode: Mode) -> jax.Array:
         def fixed(name: str, *shape: int) -> jax.Array:
@@ -53,10 +56,18 @@ class FilterBank(WithLinearHead):
 
         def of(images: jax.Array) -> jax.Array:
             x = _second_patches(_first_layer(images, first), centre) @ second
-            x = _pooled(_both_signs(x, _SECOND_THRESHOLD), (_GRID, _GRID), spread=0.4)
-            return jax.numpy.sqrt(x + 0.01).reshape(len(x), _GRID**2, -1)
+            shares = np.kron(*(_shares(side, self.grid, spread=0.4) for side in x.shape[1:3]))
+            x, shares = x.reshape(len(x), -1, x.shape[-1]), shares.astype(x.dtype)
+            pooled = [shares[None] @ jax.nn.relu(each - _SECOND_THRESHOLD) for each in (x, -x)]
+            return jax.numpy.sqrt(jax.numpy.concatenate(pooled, axis=-1) + 0.01)
 
-        return (of(images) + of(images[:, :, ::-1])) / 2 if self.symmetric else of(images)
+        def of_both(images: jax.Array) -> jax.Array:
+            return (of(images) + of(images[:, :, ::-1])) / 2 if self.symmetric else of(images)
+
+        if mode.backend is FORWARD and len(images) > 1:
+            # One image's responses stay in a CPU's cache, which is over twice as quick.
+            return jax.lax.map(lambda image: of_both(image[None])[0], images)
+        return of_both(images)
 
     def fixed_weights(self, seed: int, input_shape: tuple[int, ...]) -> Arrays:
         return _filters(seed, input_shape[-1], _SECOND_FILTERS_PER_WIDTH * self.width)
@@ -104,12 +115,16 @@ def _both_signs(x: Array, threshold: float) -> Array:
     return xp.maximum(xp.concatenate([x, -x], axis=-1) - threshold, 0)
 
 
-def _pooled(x: Array, size: tuple[int, int], spread: float) -> Array:
+def _shares(side: int, cells: int, spread: float) -> np.ndarray:
     """Gaussian averages on a coarser grid, whose deviation is `spread` of its cells."""
+    places = (np.arange(side) + 0.5) * cells / side
+    shares = np.exp(-0.5 * ((places - np.arange(cells)[:, None] - 0.5) / spread) ** 2)
+    return np.asarray(shares / shares.sum(axis=1, keepdims=True))
+
+
+def _pooled(x: Array, size: tuple[int, int], spread: float) -> Array:
     for axis, cells in enumerate(size, 1):
-        places = (np.arange(x.shape[axis]) + 0.5) * cells / x.shape[axis]
-        shares = np.exp(-0.5 * ((places - np.arange(cells)[:, None] - 0.5) / spread) ** 2)
-        shares = (shares / shares.sum(axis=1, keepdims=True)).astype(x.dtype)
+        shares = _shares(x.shape[axis], cells, spread).astype(x.dtype)
         pattern = "ah,nhwc->nawc" if axis == 1 else "aw,nhwc->nhac"
         x = x.__array_namespace__().einsum(pattern, shares, x, optimize=True)
     return x
@@ -118,6 +133,7 @@ def _pooled(x: Array, size: tuple[int, int], spread: float) -> Array:
 @functools.cache
 def _filters(seed: int, channels: int, count: int) -> Arrays:
     """In float64, so that no machine's rounding moves a patch to another cluster."""
+    console.say("Drawing the filters from synthetic pictures.")
     generator = np.random.default_rng(seed)
     pictures = _dead_leaves(generator, channels)
     first = _clustered(_first_patches(pictures), _FIRST_FILTERS, generator)

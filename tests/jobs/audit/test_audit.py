@@ -1,3 +1,4 @@
+import functools
 import math
 
 import dp_accounting
@@ -179,7 +180,9 @@ def test_the_f_dp_test_gives_the_known_figure_for_an_ideal_attack():
         for threshold in np.arange(1.2, 3, 0.2):
             right, wrong = 10_000 * normal.sf(threshold + np.array([-mu, mu]) / 2)
             guesses = round(right + wrong), round(right)
-            if bound.refutes_curve(10_000, *guesses, curve.least_false_positive_rate, 0.05):
+            if bound.refutes_curve(
+                10_000, *guesses, functools.partial(bound.least_false_positive_rate, curve), 0.05
+            ):
                 return True
         return False
 

@@ -28,6 +28,8 @@ def test_methods_go_down_and_epsilon_across(sweep, here, command):
     assert (private[0], noiseless[0], noiseless[1]) == ("A & B", "A & B, no noise", "")
     runs = list(csv.DictReader((here / "sweep" / "runs.csv").read_text().splitlines()))
     assert len(runs) == 6
+    worst = min(float(x) for name, x in runs[0].items() if name.startswith("sensitivity: "))
+    assert worst == float(runs[0]["worst_class_accuracy"])
     latex = (here / "sweep" / "paper.tex").read_text()
     assert all(words in latex for words in (r"\toprule", r"A \& B", r"$\pm$", runs[0]["split"]))
 

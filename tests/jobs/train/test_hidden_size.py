@@ -115,7 +115,7 @@ def test_planning_by_the_count_costs_no_more_than_is_stated(records, batch_size,
     for direction in (1, -1):
         losses = (0.5 + direction * offsets) / sigma**2
         deltas = [
-            accounting.loss_distribution(plan.own_events, 3.0).get_delta_for_epsilon(3.0 - loss)
+            accounting.loss_distribution(plan.own_events, 3.0).deltas(3.0 - loss)
             for plan, loss in zip(plans, losses, strict=True)
         ]
         assert 0.98e-5 < np.average(deltas, weights=chances) < 1.001e-5
