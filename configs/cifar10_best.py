@@ -2,7 +2,7 @@
 
 Source:    our own, chosen on held-out training images of CIFAR-10. Only ε needs setting
 Command:   python run.py --config=configs/cifar10_best.py --config.privacy.epsilon=1
-Cost:      under ten minutes on two CPU cores, and 2 GB of disk for the features
+Cost:      a quarter of an hour on two CPU cores, 5.3 GB of memory and 13 GB of disk
 Accuracy:  see docs/results.md (measured)
 """
 
@@ -18,7 +18,7 @@ def get_config():
     config.model.symmetric = True
     config.model.feature_statistics = "whiten"
     config.privacy.epsilon = 1.0
-    config.privacy.clip_norm = 0.5
+    config.privacy.clip_norm = 0.7
     # Every record in every update.
     config.training.batch_size = 50_000
     config.training.cap_batch_size = True
@@ -27,5 +27,5 @@ def get_config():
     config.optimizer.momentum = 0.9
     # The rate follows N and ε by itself: it is the most that keeps the noise within this step.
     config.optimizer.learning_rate = 32.0
-    config.optimizer.max_noise_step = 0.0025
+    config.optimizer.max_noise_step = 0.004
     return config

@@ -30,8 +30,8 @@ _FINETUNE: dict[str, tuple[Any, Any]] = {
 _CIFAR10_BEST: dict[str, tuple[Any, Any]] = {
     "model.width": (4, 32),
     "model.grid": (4, 3),
-    "privacy.clip_norm": (2.0, 0.5),
-    "optimizer.max_noise_step": (0.003, 0.0025),
+    "privacy.clip_norm": (2.0, 0.7),
+    "optimizer.max_noise_step": (0.003, 0.004),
 }
 _EARLIER_RULES = Rules(merges_twin_ids=False, halves_by_position=True, follows_conventions=False)
 

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 FOLDER = Path(__file__).parents[2] / "experiments" / "results" / "cifar10_best"
-OURS = "Ours, filter bank + linear (measured): under 10 minutes on two CPU cores"
+OURS = "Ours, filter bank + linear (measured): a quarter of an hour on two CPU cores"
 # Accuracy by ε. docs/results.md says which were read off plots.
 PUBLISHED = {
     "Tang et al., DP-RandP: hours on a GPU, with pre-training on synthetic images": {
@@ -22,12 +22,14 @@ PUBLISHED = {
         6: 77.0,
         8: 79.5,
     },
+    "De et al., WRN-40-4": {2: 65.9, 3: 70.6, 4: 74.1, 6: 78.7, 8: 81.4},
     "Tramèr and Boneh, scattering + CNN: 60 epochs": {2.4: 69.3},
 }
 
 
 def main() -> None:
-    rows = list(csv.DictReader((FOLDER / "table.csv").read_text().splitlines()))
+    table = csv.DictReader((FOLDER / "table.csv").read_text().splitlines())
+    rows = sorted((row for row in table if row["median"]), key=lambda row: float(row["epsilon"]))
     figure = Figure(figsize=(6.4, 4.6), layout="constrained")
     axes = figure.subplots()
     axes.plot(
