@@ -1,8 +1,8 @@
-"""A small study, whose runs by release 0.2.0 are in 0_2_0.tar.xz. Its patients are made up.
+"""A small study, whose runs by each release are in an archive here. Its patients are made up.
 
-To make that archive again, from a checkout of the release:
+To make the archive for a new release:
 
-    PYTHONPATH=CHECKOUT python tests/stored/study.py tests/stored/0_2_0.tar.xz
+    python tests/stored/study.py tests/stored/0_3_0.tar.xz
 """
 
 import contextlib
@@ -79,10 +79,9 @@ class Crash(BaseException):
 
 def make(archive):
     """The archive has the study as it was left, and under finished/ what each run then released."""
-    from jax_privacy.sweeps import execution, job
-    from jax_privacy.training.trainer import Trainer
-
     from jax_privacy import cli
+    from jax_privacy.core.trainer import Trainer
+    from jax_privacy.jobs.sweep import execution, worker
 
     def crashing(self, *given, update=Trainer.update):
         if self.step == 2 and crashes and crashes.pop(0):
@@ -90,9 +89,10 @@ def make(archive):
         return update(self, *given)
 
     crashes, Trainer.update = [], crashing
-    execution._run_here = lambda jobs, *_: [job._train(each) for each in jobs]
+    execution._run_here = lambda jobs, *_: [worker.train(each) for each in jobs]
     write_inputs(MADE_IN)
     os.chdir(MADE_IN)
+    os.environ["XDG_DATA_HOME"] = str(MADE_IN / "home")
     inputs = set(os.listdir())
     assert cli.main(FINISHED) == cli.main(AUDIT) == 0
     for words in COMMANDS.values():
@@ -100,7 +100,9 @@ def make(archive):
         with contextlib.suppress(Crash):
             cli.main(words)
         assert not crashes
-    left_out = shutil.ignore_patterns("features", "tensorboard", "plot.*", "*.png", "*lock")
+    left_out = shutil.ignore_patterns(
+        "features", "tensorboard", "plot.*", "*.png", "*.html", "*lock"
+    )
     shutil.copytree(MADE_IN, kept := MADE_IN.with_name("study_as_left"), ignore=left_out)
     for words in COMMANDS.values():
         assert cli.main(words) == 0
