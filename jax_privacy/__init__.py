@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from jax_privacy.settings import base_config, load_config
     from jax_privacy.stages.planning import plan
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = [
     "RunError",
     "UserError",

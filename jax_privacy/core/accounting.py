@@ -217,7 +217,8 @@ def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
         return by_grid
     # The factor covers the closed form's rounding. The grid's figure stands where it is sound, so
     # that stored statements still work out.
-    exact = float(dp_accounting.get_epsilon_gaussian(sigma, delta, tol=1e-18)) * (1 + 1e-6)
+    with np.errstate(divide="ignore"):
+        exact = float(dp_accounting.get_epsilon_gaussian(sigma, delta, tol=1e-18)) * (1 + 1e-6)
     return by_grid if exact <= by_grid < math.inf else exact
 
 

@@ -118,7 +118,7 @@ def _input(blueprint: Blueprint) -> str:
         low, high = inputs.window
         sentences.append(f"Values from {low:g} to {high:g} become black to white.")
     if pooling:
-        sentences.append("It gives one answer for all the images of one person, taken together.")
+        sentences.append("It gives one answer for all the images of a person or other group.")
     return " ".join(sentences)
 
 

@@ -274,7 +274,7 @@ class Classifier:
 
         found = evaluator.outputs(weights, read, len(source), "Predicting")
         logits = np.concatenate([np.zeros((0, len(self.classes))), *(each for _, each in found)])
-        doubts.refuse(inspection.doubts(self._may_stretch))
+        doubts.refuse(inspection.doubts(self._may_stretch, may_be_blank=True))
         return np.flatnonzero(is_readable), logits[is_readable]
 
     def _as_images(self, images: Any) -> Images:

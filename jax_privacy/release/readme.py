@@ -18,26 +18,30 @@ _RESIZING = {
     image = Image.new(image.mode, SIZE)
     image.paste(scaled, ((SIZE[0] - width) // 2, (SIZE[1] - height) // 2))""",
 }
-_PAGE = """# An image classifier, trained with jax-privacy-images
-
+_OPENING = """\
 `privacy.md` says whether this model may be released, and what its privacy guarantee covers.
 `model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
 
-{card}
-
+{card}"""
+_COMMANDS = """\
 ## With jax-privacy-images
 
 ```
 jax-privacy verify FOLDER
-jax-privacy predict --model=FOLDER{config} IMAGES
+jax-privacy predict --model=FOLDER{config} {inputs}
 jax-privacy export --model=FOLDER{config} --onnx=model.onnx
 ```
 
 ## With ONNX Runtime
 
 Ask the model's owner for `model.onnx`, which the last command above writes. Its input `images` is
-uint8, of shape (any count, {height}, {width}, {channels}). Its output `probabilities` has a
-column for each class. Normalisation is inside it, but resize exactly as below.
+"""
+_PAGE = """# An image classifier, trained with jax-privacy-images
+
+{opening}
+
+{commands}uint8, of shape (any count, {height}, {width}, {channels}). Its output `probabilities`
+has a column for each class. Normalisation is inside it, but resize exactly as below.
 
 Run `pip install onnxruntime numpy pillow`, save this as `classify.py`, and run
 `python classify.py model.onnx IMAGE...`:
@@ -84,24 +88,10 @@ each over its own range. So compare a few with `predict`.
 """
 _PAGE_FOR_VOLUMES = """# A classifier of volumes, trained with jax-privacy-images
 
-`privacy.md` says whether this model may be released, and what its privacy guarantee covers.
-`model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
+{opening}
 
-{card}
-
-## With jax-privacy-images
-
-```
-jax-privacy verify FOLDER
-jax-privacy predict --model=FOLDER{config} VOLUMES
-jax-privacy export --model=FOLDER{config} --onnx=model.onnx
-```
-
-## With ONNX Runtime
-
-Ask the model's owner for `model.onnx`, which the last command above writes. Its input `images` is
-uint8, of shape (any count, {slices}, {height}, {width}, {channels}): the slices of each volume.
-Its output `probabilities` has a column for each class.
+{commands}uint8, of shape (any count, {slices}, {height}, {width}, {channels}): the slices of each
+volume. Its output `probabilities` has a column for each class.
 
 Run `pip install onnxruntime numpy pillow nibabel`, save this as `classify.py`, and run
 `python classify.py model.onnx VOLUME.nii.gz...`. Convert a DICOM series to NIfTI first.
@@ -154,10 +144,7 @@ way. So compare a few with `predict`.
 """
 _PAGE_FOR_FEATURES = """# A classifier of feature vectors, trained with jax-privacy-images
 
-`privacy.md` says whether this model may be released, and what its privacy guarantee covers.
-`model.json` lists its {count:,} classes, and `model.safetensors` holds its weights.
-
-{card}
+{opening}
 
 ## Using it
 
@@ -197,15 +184,18 @@ def text(blueprint: Blueprint, scores: Mapping[str, Any] | None = None) -> str:
 
 
 def _page(blueprint: Blueprint, its_card: str) -> str:
-    inputs, count = blueprint.preprocessing, len(blueprint.classes)
+    inputs = blueprint.preprocessing
+    opening = _OPENING.format(count=len(blueprint.classes), card=its_card)
     if not inputs.size:
-        return _PAGE_FOR_FEATURES.format(count=count, length=inputs.channels, card=its_card)
+        return _PAGE_FOR_FEATURES.format(opening=opening, length=inputs.channels)
     (height, width), window = inputs.loaded_size, inputs.window
     is_single = blueprint.task.name == SINGLE_LABEL.name
+    config = " --config=ITS_CONFIG" if isinstance(blueprint.architecture, Custom) else ""
     shared = {
-        "count": count,
-        "card": its_card,
-        "config": " --config=ITS_CONFIG" if isinstance(blueprint.architecture, Custom) else "",
+        "opening": opening,
+        "commands": _COMMANDS.format(
+            config=config, inputs="VOLUMES" if inputs.slices else "IMAGES"
+        ),
         "height": height,
         "width": width,
         "channels": inputs.channels,

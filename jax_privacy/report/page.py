@@ -45,7 +45,9 @@ def render(
         titles=quality.TITLES,
         released=released,
         about=released and card.about(released),
-        curve=Markup(card.curve(released)) if released and released["roc"] else "",
+        curve=Markup(re.sub(r' xmlns="[^"]*"', "", card.curve(released), count=1))
+        if released and released["roc"]
+        else "",
         cases=f"{stated['particulars']['person'] or 'group'}s"
         if blueprint.task.pooling
         else "images",

@@ -9,7 +9,6 @@ import numpy as np
 
 from jax_privacy.core import clipping
 from jax_privacy.core.recipe import State
-from jax_privacy.errors import UserError
 from jax_privacy.models.model import Model, Weights
 from jax_privacy.stages.hooks import Hooks
 
@@ -24,13 +23,7 @@ class Trial:
 
     def program(self) -> Any:
         # A new lambda each time, or JAX would reuse its trace.
-        try:
-            return jax.jit(lambda *x: self.function(*x)).trace(*self.arguments)
-        except jax.errors.UnexpectedTracerError:
-            raise UserError(
-                f"{self.setting} lets a value escape from one of JAX's transformations. Call "
-                "gradient_at directly, and not inside cond, scan, vmap or jit."
-            ) from None
+        return jax.jit(lambda *x: self.function(*x)).trace(*self.arguments)
 
 
 def trials(hooks: Hooks, model: Model, slots: int) -> Iterator[Trial]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.extend.core
 import jax.numpy as jnp
 from ml_collections import ConfigDict
 
@@ -80,7 +81,14 @@ class Hooks:
     def record_gradient(self, gradient_at: Callable[[Weights], Weights]) -> Weights:
         setting, weights = "training.record_gradient", self.state().weights
 
+        outside = jax.extend.core.get_opaque_trace_state()
+
         def checked(given: Weights) -> Weights:
+            if jax.extend.core.get_opaque_trace_state() != outside:
+                raise UserError(
+                    f"{setting} cannot be checked for NaNs. Call gradient_at directly, and not "
+                    "inside cond, scan, vmap or jit."
+                )
             return gradient_at(_like(weights, given, "What is given to gradient_at", "is"))
 
         return _like(weights, self._call(setting, checked), setting)

@@ -15,7 +15,7 @@ class Pooling:
     # The class that means that nothing was found, against which the others are measured.
     negative: int | None = None
     # A mean suits a finding that every image shows, and a maximum one that only some do.
-    share_of_maximum: float = 0.5
+    share_of_maximum: float = 0.75
 
     def logits(self, logits: np.ndarray, owners: np.ndarray, is_single: bool) -> np.ndarray:
         """A row for each owner, which are numbered from 0."""

@@ -53,16 +53,19 @@ class Stored:
     """The features of a list of images, as far as the folder has them."""
 
     def __init__(self, store: "FeatureStore", digests: np.ndarray) -> None:
-        self._store, self._pieces, self._seen = store, list[_Piece](), set[Path]()
+        self._store, self._pieces, self._seen = store, list[_Piece](), set[tuple[Path, int]]()
         self._distinct, self._firsts, self._of_image = np.unique(digests, True, True)
         # For each distinct image, its piece or -1, and its row there.
         self._homes, self._rows = np.full((2, len(self._distinct)), -1)
 
     def missing(self) -> np.ndarray:
         """Takes in any new pieces, and gives a position for each image that is in none."""
-        for path in sorted({*self._store.folder.glob(f"*{_ENDING}")} - self._seen):
+        for path in sorted(self._store.folder.glob(f"*{_ENDING}")):
             with contextlib.suppress(FileNotFoundError):
-                self._take_in(path)
+                # A damaged piece is written again under the same name.
+                if (version := (path, path.stat().st_ino)) not in self._seen:
+                    self._take_in(path)
+                    self._seen |= {version} if path.exists() else set()
         return np.sort(self._firsts[self._homes < 0])
 
     def read(self, positions: np.ndarray) -> np.ndarray:
@@ -89,7 +92,6 @@ class Stored:
             console.warn(f"The cached features in {path} are damaged, and so are computed again.")
             path.unlink()
             return
-        self._seen.add(path)
         if is_wanted.any():
             self._homes[places[is_wanted]] = len(self._pieces)
             self._rows[places[is_wanted]] = np.flatnonzero(is_wanted)

@@ -75,7 +75,6 @@ class FeatureCache:
         evaluator = Evaluator(
             model, lambda x: x, example, Devices(jax.local_device_count()), XLA, 64
         )
-        console.say("Whitening the features.")
 
         def read(rows: np.ndarray) -> np.ndarray:
             return np.asarray(features.read(rows // sides)[np.arange(len(rows)), rows % sides])

@@ -101,7 +101,7 @@ def test_every_shipped_config_plans_to_its_budget(name):
         ("data.holdout=1.5", "data.holdout is 1.5"),
         ("data.name=cifar", "data.name is 'cifar'"),
         ("data.name=folder", "set data.path"),
-        ("data.path=images", "data.name is 'sample'"),
+        ("data.path=images", "'images', which does not exist"),
         ("data.image_size=8", "data.image_size=16"),
         ("data.mean=0.1,0.2", "data.mean is (0.1, 0.2)"),
         ("data.std=(0,)", "data.std is (0,)"),

@@ -100,7 +100,8 @@ def in_an_npz(folder, scans, **arrays):
 
 
 def flags(settings):
-    return ["--config=quickstart", *(f"--config.{k}={x}" for k, x in {**QUICK, **settings}.items())]
+    quick = {k: x for k, x in QUICK.items() if k != "model.name" or "model.weights" not in settings}
+    return ["--config=quickstart", *(f"--config.{k}={x}" for k, x in {**quick, **settings}.items())]
 
 
 def suggestions(message):

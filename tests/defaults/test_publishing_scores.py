@@ -134,7 +134,7 @@ def test_evaluate_prints_a_table_on_a_terminal_and_json_otherwise(study, command
 def test_pooling_lies_between_the_mean_and_the_maximum_and_any_finding_counts():
     pooling, owners = Pooling(negative=0), np.array([1, 0, 1, 1])
     logits = np.array([[1.0, 1], [0, 5], [2, 2], [0, 6]])
-    assert pooling.logits(logits, owners, is_single=True).tolist() == [[0, 5], [0, 4]]
+    assert pooling.logits(logits, owners, is_single=True).tolist() == [[0, 5], [0, 2 + 0.75 * 4]]
     assert pooling.labels(np.array([0, 0, 1, 0]), owners).tolist() == [0, 1]
     several = np.array([[0, 0], [0, -1], [1, -1], [-1, 0]])
     assert pooling.labels(several, owners).tolist() == [[0, -1], [1, -1]]

@@ -134,7 +134,6 @@ def test_calibration_that_is_mostly_noise_changes_little(tmp_path):
     labels = np.eye(5, dtype=int)[generator.choice(4, 720, p=[0.5, 0.25, 0.15, 0.1])]
     vectors = (4 * labels + generator.normal(0, 0.3, labels.shape)).astype(np.float32)
     for seed in range(3):
-        said = trained(tmp_path, str(seed), vectors, labels, {"privacy.seed": seed}).predict(
-            vectors
-        )
+        changes = {"privacy.seed": seed, "data.exclusive": False}
+        said = trained(tmp_path, str(seed), vectors, labels, changes).predict(vectors)
         assert np.mean([x == [str(y)] for x, y in zip(said, labels.argmax(1), strict=True)]) > 0.97

@@ -95,8 +95,8 @@ def test_the_readme_gives_what_predict_does(here, command, changes):
     printed = command(
         "predict", "--config=own.py", "--model=run", "--probabilities", *paths
     ).out.splitlines()
-    assert printed[0] == "path,label,confidence,'=a,b"
-    expected = np.array([line.split(",")[3:] for line in printed[1:]], float)
+    assert printed[0].removesuffix(",threshold") == "path,label,confidence,'=a,b"
+    expected = np.array([line.split(",")[3:5] for line in printed[1:]], float)
     np.testing.assert_allclose([each["probabilities"] for each in found], expected, atol=1e-4)
     assert [each["label"] for each in found] == jax_privacy.load_model("run", own.config()).predict(
         paths

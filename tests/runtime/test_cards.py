@@ -49,6 +49,8 @@ def with_the_compiler(*words):
     paths = [helpers.ROOT] if IS_IN_ENVIRONMENT else [helpers.ROOT, COMPILER]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
     del environment["JAX_PLATFORMS"]
+    # The tests read the HLO, and never the machine code that ptxas would take long to optimise.
+    environment["XLA_FLAGS"] += " --xla_gpu_disable_gpuasm_optimizations"
     done = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr

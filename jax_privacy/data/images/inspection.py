@@ -94,7 +94,9 @@ class Inspection:
         """With b"" for each blank image, since to share one says nothing of two people."""
         return np.where(np.isin(digests, np.array([*self.blanks], "S16")), b"", digests)
 
-    def doubts(self, may_stretch: bool, may_mix: bool = True) -> list[str]:
+    def doubts(
+        self, may_stretch: bool, may_mix: bool = True, may_be_blank: bool = False
+    ) -> list[str]:
         """Signs that the images are being misread. `may_mix` allows stills among volumes."""
         collapsed, stretched, flat, faint, stills = (sorted(self.noted[note]) for note in Note)
         setting = (
@@ -131,7 +133,7 @@ class Inspection:
                 "shown on white. If it is a band such as infrared, export the images without it. "
                 f"Such as:{listing(faint[:3])}"
             )
-        if 2 * len(self.nearly_blank) > self.count:
+        if 2 * len(self.nearly_blank) > self.count and not may_be_blank:
             found.append(
                 f"Most images are blank, or within {_NEARLY_BLANK} grey levels of it. If they are "
                 "masks or faint scans, give their range as data.window. Such as:"

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
@@ -14,8 +14,6 @@ from jax_privacy.runtime import hosts
 from jax_privacy.runtime.devices import first_copy
 from jax_privacy.stored.runs import Result, RunRecord
 from jax_privacy.tasks.calibration import Calibration
-
-Value = TypeVar("Value")
 
 
 class SharedFolder:
@@ -37,10 +35,6 @@ class SharedFolder:
 
     def result(self) -> Result | None:
         return hosts.from_leader(self._folder.result)
-
-    def on_leader(self, action: Callable[[RunFolder], Value]) -> Value:
-        """The action's result must be JSON, to reach the other hosts."""
-        return hosts.from_leader(lambda: action(self._folder))
 
     def restore(self, like: State, fresh: Callable[[], State]) -> tuple[State, History | None]:
         """The last checkpoint; or the `fresh` state and no history. The metrics go back to it."""

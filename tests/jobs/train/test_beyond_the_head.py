@@ -51,7 +51,7 @@ def test_a_size_that_is_not_the_models_gets_a_warning(here, capsys):
 
 @pytest.mark.parametrize(
     ("classes", "order"),
-    [("ab", [0, 1]), ("ba", [1, 0]), (("LABEL_0", "LABEL_1"), [0, 1]), ("ax", None)],
+    [("ab", [0, 1]), ("ba", [1, 0]), (("LABEL_0", "LABEL_1"), None), ("ax", None)],
 )
 def test_a_head_is_kept_only_for_the_classes_that_it_names(classes, order, here):
     theirs = pretrained.load(str(save_vit(here / "vit", classes))).weights["vit/head/w"]

@@ -94,7 +94,10 @@ def test_from_a_spreadsheet_to_predictions_elsewhere(command, tmp_path):
     everything = command(*ungrouped)
     assert "Scoring all 30 images" in everything.err
     # Only the intervals differ, since these resample images and those resampled patients.
-    found, expected = (json.loads(each.out) | {"intervals": None} for each in (everything, outcome))
+    found, expected = (
+        json.loads(each.out, object_hook=lambda x: x | {"intervals": None})
+        for each in (everything, outcome)
+    )
     assert found == expected
 
 
@@ -114,12 +117,12 @@ def test_de_et_als_checkpoints(form, tmp_path):
     else:
         with ocp.PyTreeCheckpointer() as writer:
             writer.save(path, tree)
-    found, stage = starting_weights({"model.weights": str(path)})
+    found, stage = starting_weights({"model.weights": str(path), "model.new_head": False})
     assert (stage.blueprint.architecture.depth, stage.blueprint.architecture.width) == (16, 2)
     assert (helpers.flat(found) == helpers.flat(weights)).all()
 
 
-def test_the_head_is_replaced_only_when_the_classes_differ_or_it_is_asked_for(tmp_path):
+def test_the_head_for_unnamed_classes_is_kept_only_if_it_fits_and_is_asked_for(tmp_path):
     np.savez(
         tmp_path / "ten.npz", **Model(WideResNet(10, 1).network(10), (16, 16, 3)).initial_weights(0)
     )
@@ -129,7 +132,7 @@ def test_the_head_is_replaced_only_when_the_classes_differ_or_it_is_asked_for(tm
             "wide_res_net/Softmax/w"
         ]
 
-    assert head().any()
+    assert (head(**{"model.new_head": False}).any(), head().any()) == (True, False)
     assert not head(**{"model.new_head": True}).any()
     assert head(**helpers.save_npz(tmp_path / "two.npz")).shape == (64, 2)
 

@@ -142,7 +142,7 @@ def test_files_swapped_in_mid_run_stop_it_and_lose_nothing(here):
 @pytest.mark.slow
 def test_a_damaged_cache_of_features_is_noticed_and_computed_again(here, capsys):
     def zero_the_features():
-        for file in here.glob("run/private/features/*.npy"):
+        for file in here.glob("run/private/features/*/*.features"):
             with file.open("r+b") as opened:
                 opened.seek(256)
                 opened.write(bytes(file.stat().st_size - 256))

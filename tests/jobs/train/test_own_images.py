@@ -63,7 +63,7 @@ def test_a_rare_class_is_found_and_everything_measured_is_paid_for(here):
     page = (here / "run/report.html").read_text()
     assert all(
         part in page
-        for part in ("<h2>Balanced accuracy", "ROC curve", "Calibration curve", "&lt;F&gt;")
+        for part in ("<h3>Balanced accuracy", "ROC curve", "Calibration curve", "&lt;F&gt;")
     )
 
     again = jax_privacy.load_model("run").evaluate(config)

@@ -109,7 +109,7 @@ def test_an_overspend_is_refused_with_the_largest_epsilon_that_fits(here, comman
     assert f"to quote is {account.total().guarantee}" in command("verify", fits).out
     assert 0.999 < account.share_used("image") <= 1
     assert "admitted by a" in (here / str(fits) / "release/privacy.md").read_text()
-    assert "No run without noise" in train(1, "--config.privacy.mode=none").err
+    assert "No run without noise" in train(8, "--config.privacy.mode=none").err
 
 
 def test_an_audit_is_entered_once_and_can_be_refused(here, command):

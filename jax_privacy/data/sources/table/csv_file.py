@@ -52,9 +52,11 @@ def _decode(path: Path, content: bytes, encoding: str) -> tuple[str, str]:
         except UnicodeError:
             raise UserError(f"data.encoding is {encoding!r}, but {path} is not in that.") from None
     # Its usual threshold is for prose, and a table of ids and signs looks like none.
-    found = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         content, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    ).best()
+    )
+    # Nearly any bytes are some text in UTF-16, but a table's separators would have NUL bytes.
+    found = next((x for x in matches if "16" not in x.encoding or b"\0" in content), None)
     if found is None or "\0" in str(found):
         raise UserError(
             f"{path} has NUL bytes, or is not in Unicode or Windows-1252. Save it "
