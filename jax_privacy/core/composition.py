@@ -15,7 +15,7 @@ from jax_privacy.core.one_step import Losses
 # The chance that the sum lies outside the points that are kept. It is counted as an infinite loss.
 _TAIL = 1e-15
 _LEAST_LOSS = -10
-_ORDERS = np.arange(1, 21)
+_ORDERS, _ROW = np.arange(1, 21), 16
 
 
 class Composed:
@@ -63,13 +63,16 @@ def _sum(parts: Sequence[tuple[Losses, int]]) -> Losses:
     size = scipy.fft.next_fast_len(max(high - low + 1, longest), real=True)
     spectrum = np.ones(size // 2 + 1, complex)
     for each, count in parts:
-        at = np.flatnonzero(np.abs(spectrum) > 1e-40)  # The rest can only shrink further.
-        spectrum[at] *= scipy.fft.rfft(each.chances, size)[at] ** count
+        own = scipy.fft.rfft(each.chances, size)
+        # Complex powers are slow, and most of these are far below the transform's rounding.
+        spectrum *= np.power(own, count, out=0 * own, where=np.abs(own) > 1e-40 ** (1 / count))
     chances = np.roll(scipy.fft.irfft(spectrum, size), -low)[: high - low + 1]
     infinite = _TAIL + sum(count * each.infinite for each, count in parts)
     return Losses(low + sum(count * each.lowest for each, count in parts), chances, infinite)
 
 
 def _log_moments(chances: np.ndarray, unit: float) -> np.ndarray:
-    factors, terms = np.exp(unit * np.arange(len(chances))), chances
-    return np.log([(terms := terms * factors).sum() for _ in _ORDERS])
+    """Each exponential is split into a row's and a column's, so that few are worked out."""
+    rows = np.append(chances, np.zeros(-len(chances) % _ROW)).reshape(-1, _ROW)
+    down, across = (np.outer(np.arange(n), unit * _ORDERS) for n in rows.shape)
+    return np.asarray(np.log((rows @ np.exp(across) * np.exp(_ROW * down)).sum(axis=0)))

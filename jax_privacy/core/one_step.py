@@ -8,13 +8,14 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from dp_accounting.pld.privacy_loss_mechanism import AdjacencyType, GaussianPrivacyLoss
 from dp_accounting.rdp import rdp_privacy_accountant as rdp
 from scipy import special
 
 ORDERS = np.array(rdp.DEFAULT_RDP_ORDERS)
 _IS_WHOLE = ORDERS % 1 == 0
 _USUAL_TERMS, _MOST_TERMS = 50, 1000
+# The grid covers the noise this far out. What lies beyond it is rounded to the safe side.
+_DEVIATIONS = -special.ndtri(math.exp(-50) / 2)
 
 
 class Losses(NamedTuple):
@@ -32,9 +33,9 @@ def gaussian_deltas(mu: float, epsilons: np.ndarray) -> np.ndarray:
 
 def losses(rate: float, sigma: float, spacing: float, sign: int) -> Losses:
     """By connecting the dots (Doroshenko et al. 2022), which never understates δ."""
-    kind = AdjacencyType.REMOVE if sign > 0 else AdjacencyType.ADD
-    ends = GaussianPrivacyLoss(sigma, sampling_prob=rate, adjacency_type=kind).connect_dots_bounds()
-    low, high = math.floor(ends.epsilon_lower / spacing), math.ceil(ends.epsilon_upper / spacing)
+    reach = (0.5 + _DEVIATIONS * sigma) / sigma**2 * np.array([-1, 1])
+    ends = sign * np.logaddexp(special.log1p(-rate), math.log(rate) + reach) / spacing
+    low, high = math.floor(ends.min()), math.ceil(ends.max())
     deltas = np.minimum.accumulate(_deltas(rate, sigma, np.arange(low, high + 1) * spacing, sign))
     slopes = np.diff(deltas) / math.expm1(spacing)
     chances = np.append(slopes, 0) - np.append(deltas[0] - 1, slopes * math.exp(spacing))
