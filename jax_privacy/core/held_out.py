@@ -53,10 +53,9 @@ def noisy_sum(
 
 def records_of(held_out: Split, train: Split) -> np.ndarray:
     """The record that each image belongs to. Copies of an image are one, as in training."""
-    own, trained = (x.digests if x.groups is None else x.groups for x in (held_out, train))
-    if {*own} & {*trained}:
+    if {*held_out.record_ids} & {*train.record_ids}:
         raise RunError("A record is both trained on and held out, so no scores are released.")
-    return np.unique(own, return_inverse=True)[1]
+    return np.unique(held_out.record_ids, return_inverse=True)[1]
 
 
 def _columns(events: Sequence[Event]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

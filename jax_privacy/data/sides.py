@@ -105,9 +105,8 @@ def apart_from(train: Split, evaluation: Split, source: Source, unit: Unit) -> S
 
 def without(split: Split, used: Split) -> Split | None:
     """Less the records that are also in `used`."""
-    own, others = (x.digests if x.groups is None else x.groups for x in (split, used))
-    taken = {*others}
-    kept = np.flatnonzero([each not in taken for each in own])
+    taken = {*used.record_ids}
+    kept = np.flatnonzero([each not in taken for each in split.record_ids])
     return split.taking(kept) if len(kept) else None
 
 

@@ -94,6 +94,11 @@ class Split:
             {column: cells[kept] for column, cells in self.attributes.items()},
         )
 
+    @property
+    def record_ids(self) -> np.ndarray:
+        """What tells each example's record in any split: its group, or else its pixels' digest."""
+        return self.digests if self.groups is None else self.groups
+
     @functools.cached_property
     def record_numbers(self) -> np.ndarray:
         """The record that each example belongs to: its group's, or else one of its own."""

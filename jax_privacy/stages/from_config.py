@@ -192,7 +192,7 @@ def subgroup_names(config: ConfigDict, data: Dataset) -> dict[str, subgroups.Nam
     if not (config.privacy.release_scores and config.privacy.mode == "private"):
         return {}
     splits, found = [data.train] + ([data.evaluation] if data.evaluation else []), {}
-    records = np.concatenate([x.digests if x.groups is None else x.groups for x in splits])
+    records = np.concatenate([each.record_ids for each in splits])
     declared = [str(each).partition(":") for each in config.data.report_values]
     for column in data.train.attributes:
         cells = np.concatenate([split.attributes[column] for split in splits])

@@ -66,7 +66,7 @@ def run(
                 "records. Give the config and the flags that it was trained with."
             )
         stated = release.statement()
-        marker = {"weights_sha256": stated["weights_sha256"]}
+        plan, marker = Plan.from_json(stated), {"weights_sha256": stated["weights_sha256"]}
         files.write_json(folder / "private" / RESULT, marker, VERSION)
         by_method = {"loss threshold": target}
         if sweep:
@@ -77,12 +77,10 @@ def run(
             target, is_member = target[in_play], is_member[in_play]
             ratios = lira.scores(target, seen[:, in_play], was_in[:, in_play])
             by_method = {"LiRA": ratios, "loss threshold": target}
-        found = _figures(Plan.from_json(stated), by_method, is_member)
+        found = _figures(plan, by_method, is_member)
         found |= {"shadows": len(sweep.rows) if sweep else 0, "data_is_public": data.public}
         mode = files.ANYONE if data.public else files.OWNER_ONLY
-        picture = roc_plot.draw(
-            Plan.from_json(stated), by_method, is_member, "Membership inference"
-        )
+        picture = roc_plot.draw(plan, by_method, is_member, "Membership inference")
         files.write_atomically(folder / "attack.png", picture, mode)
         files.write_json(folder / RESULT, found, VERSION, mode)
     return found
@@ -101,8 +99,8 @@ class _Records:
             data.classes,
             config,
         )
-        keys = [x.digests if x.groups is None else x.groups for x in self._splits]
-        self._owners = np.unique(np.concatenate(keys), return_inverse=True)[1]
+        ids = np.concatenate([each.record_ids for each in self._splits])
+        self._owners = np.unique(ids, return_inverse=True)[1]
 
     def confidences(self, release: Release) -> np.ndarray:
         model = Classifier(release, self._config)
