@@ -38,9 +38,11 @@ class Records:
         )
         return shapes
 
-    def empty(self, rows: int) -> Batch:
+    def empty(self, rows: int, inputs: np.ndarray | None = None) -> Batch:
+        """Rows that count for nothing, with blank inputs unless some are given."""
+        shape = (rows, self.slots, *self._input_shape)
         return Batch(
-            np.zeros((rows, self.slots, *self._input_shape), self._dtype),
+            np.zeros(shape, self._dtype) if inputs is None else inputs.reshape(shape),
             np.zeros((rows, self.slots, *self._split.labels.shape[1:]), np.int32),
             np.zeros((rows, self.slots), np.float32),
             np.zeros((rows, 2), np.uint32),
@@ -49,9 +51,8 @@ class Records:
 
     def read(self, indices: np.ndarray, keys: np.ndarray, rows: int) -> Batch:
         """The records at `indices`, padded to `rows`. A key also picks from a large group."""
-        batch = self.empty(rows)
         if len(indices) == 0:
-            return batch
+            return self.empty(rows)
         sizes = self._sizes[indices]
         picks = np.tile(np.arange(self.slots), (len(indices), 1))
         for row in np.flatnonzero(sizes > self.slots):
@@ -59,13 +60,11 @@ class Records:
         filled, count = picks < sizes[:, None], len(indices)
         positions = self._members[self._starts[indices, None] + picks.clip(max=sizes[:, None] - 1)]
         inputs = self._split.read(positions[filled])
-        if len(inputs) == rows * self.slots:
-            batch = batch._replace(inputs=inputs.reshape(batch.inputs.shape))
-        else:
+        if len(inputs) < rows * self.slots:
             # Spare slots and rows repeat a real image. A blank one would not do: a model may
             # divide by its range, and a NaN spoils a gradient even at a share of 0.
-            batch.inputs[:count] = inputs[np.cumsum(filled).reshape(filled.shape) - 1]
-            batch.inputs[count:] = inputs[0]
+            inputs = inputs[np.pad(np.cumsum(filled) - 1, (0, (rows - count) * self.slots))]
+        batch = self.empty(rows, inputs)
         batch.labels[:count] = self._split.labels[positions]
         batch.shares[:count] = filled / filled.sum(axis=1, keepdims=True)
         batch.keys[:count] = keys

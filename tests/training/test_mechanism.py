@@ -61,14 +61,14 @@ def test_any_number_drawn_sums_like_a_loop_with_one_compilation(
 @pytest.mark.parametrize("filling", [np.nan, np.inf, 7.0])
 def test_what_a_padding_row_holds_changes_nothing(filling, monkeypatch):
     trainer = toy([[3, 4], [0, 0.5]], devices=2)
-    empty = trainer._records.empty
+    read = trainer._records.read
 
-    def polluted(rows):
-        batch = empty(rows)
-        batch.inputs[:] = filling
+    def polluted(indices, keys, rows):
+        batch = read(indices, keys, rows)
+        batch.inputs[len(indices) :] = filling
         return batch
 
-    monkeypatch.setattr(trainer._records, "empty", polluted)
+    monkeypatch.setattr(trainer._records, "read", polluted)
     assert_allclose(noisy_sums(trainer), [[0.6, 1.3]], rtol=1e-6)
 
 
