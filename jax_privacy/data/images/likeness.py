@@ -10,6 +10,8 @@ _NEARER_BY, _NEIGHBOUR = 4, 20
 _LEAST_SHARE, _FEWEST = 0.05, 10
 # A thumbnail whose grey levels have no more spread than this shows nobody.
 _BLANK = 1.0
+# Thumbnails are compared in pieces, since a large folder's would take hundreds of MB as floats.
+_AT_A_TIME = 1024
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
@@ -22,23 +24,40 @@ def twins(thumbnails: np.ndarray) -> tuple[int, int] | None:
 
     A twin may be mirrored, turned by right angles, brighter, or a little noisier.
     """
-    shown = np.flatnonzero(thumbnails.std(axis=(1, 2)) > _BLANK)
+    spreads = [each.std(axis=(1, 2)) for each in _pieces(thumbnails)]
+    shown = np.flatnonzero(np.concatenate(spreads) > _BLANK)
     if len(shown) <= 2 * _NEIGHBOUR:
         return None
-    flat = thumbnails[shown].reshape(len(shown), -1).astype(np.float32)
-    flat -= flat.mean(axis=1, keepdims=True)
-    flat /= np.linalg.norm(flat, axis=1, keepdims=True)
-    asked = np.unique(np.linspace(0, len(flat) - 1, _IMAGES_ASKED_ABOUT).astype(int))
-    pairs: list[tuple[int, int]] = []
-    for some in np.array_split(asked, 16):
-        square = flat[some].reshape(-1, SIDE, SIDE)
-        poses = [np.rot90(x, k, (1, 2)) for x in (square, square[:, ::-1]) for k in range(4)]
-        alike = np.max([pose.reshape(len(some), -1) @ flat.T for pose in poses], axis=0)
-        alike[np.arange(len(some)), some] = -1
-        squares = 2 - 2 * alike
-        usual = np.partition(squares, _NEIGHBOUR, axis=1)[:, _NEIGHBOUR]
-        has_twin = _NEARER_BY**2 * np.maximum(squares.min(axis=1), 1e-5) < usual
-        pairs += zip(some[has_twin], squares.argmin(axis=1)[has_twin], strict=True)
-    if len(pairs) < max(_FEWEST, _LEAST_SHARE * len(asked)):
+    asked = shown[np.unique(np.linspace(0, len(shown) - 1, _IMAGES_ASKED_ABOUT).astype(int))]
+    nearest, squares = _neighbours(thumbnails, asked, shown)
+    has_twin = _NEARER_BY**2 * np.maximum(squares[:, 0], 1e-5) < squares[:, _NEIGHBOUR]
+    if has_twin.sum() < max(_FEWEST, _LEAST_SHARE * len(asked)):
         return None
-    return int(shown[pairs[0][0]]), int(shown[pairs[0][1]])
+    return int(asked[has_twin][0]), int(nearest[has_twin][0])
+
+
+def _neighbours(
+    thumbnails: np.ndarray, asked: np.ndarray, among: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each one asked about, the nearest other in any pose, and the least squared distances."""
+    square = _normalised(thumbnails[asked]).reshape(-1, SIDE, SIDE)
+    turned = [np.rot90(x, k, (1, 2)) for x in (square, square[:, ::-1]) for k in range(4)]
+    poses = np.reshape(turned, (len(turned), len(asked), -1))
+    nearest, least = asked, np.full((len(asked), _NEIGHBOUR + 1), np.inf, np.float32)
+    for some in _pieces(among):
+        squares = 2 - 2 * (poses @ _normalised(thumbnails[some]).T).max(axis=0)
+        squares[asked[:, None] == some] = np.inf
+        nearest = np.where(squares.min(axis=1) < least[:, 0], some[squares.argmin(axis=1)], nearest)
+        least = np.sort(np.hstack([least, squares]), axis=1)[:, : _NEIGHBOUR + 1]
+    return nearest, least
+
+
+def _normalised(thumbnails: np.ndarray) -> np.ndarray:
+    """Flat, with a mean of 0 and a norm of 1."""
+    flat = thumbnails.reshape(len(thumbnails), -1).astype(np.float32)
+    flat -= flat.mean(axis=1, keepdims=True)
+    return np.asarray(flat / np.linalg.norm(flat, axis=1, keepdims=True))
+
+
+def _pieces(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(_AT_A_TIME, len(rows), _AT_A_TIME))
