@@ -106,8 +106,14 @@ def _turned(steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _slices_of(voxels: np.ndarray, steps: np.ndarray, slices: int) -> np.ndarray:
     order, is_reversed = _turned(steps)
-    turned = np.flip(voxels.transpose(order), tuple(np.flatnonzero(is_reversed).tolist()))
+    turned = _rearranged(voxels, order, is_reversed)
     return np.asarray(turned[_chosen(len(turned), slices)])
+
+
+def _rearranged(voxels: np.ndarray, order: np.ndarray, is_reversed: np.ndarray) -> np.ndarray:
+    """Any axis of colours stays last."""
+    moved = voxels.transpose(*order, *range(3, voxels.ndim))
+    return np.flip(moved, tuple(np.flatnonzero(is_reversed).tolist()))
 
 
 def _finished(
@@ -133,6 +139,7 @@ def _from_nifti(content: bytes, geometry: Geometry) -> Picture:
     _require_modest(max(shape), math.prod(shape))
     # NIfTI's axes go to the right and to the front, and DICOM's the other way.
     steps = np.diag([-1, -1, 1]) @ image.affine[:3, :3]
+    steps[:, np.equal(shape, 1)] *= 1e3  # A lone slice counts as thick, and so keeps its plane.
     stored = _slices_of(image.dataobj.get_unscaled().reshape(shape), steps, geometry.slices)
     values = stored * np.float64(image.dataobj.slope) + image.dataobj.inter
     window, note = geometry.window, None
@@ -203,21 +210,25 @@ def _from_dicom(content: Content, geometry: Geometry) -> Picture:
     frames, steps = _in_order(frames, first)
     order, is_reversed = _turned(steps)
     still = Note.STILL if len(frames) == 1 else None
-    if order[0] == 0 or not dicom.is_grey(first):  # Then only the chosen frames are decoded.
+    if order[0] == 0:  # Then only the chosen frames are decoded.
         in_turn = frames[::-1] if is_reversed[0] else frames
         frames = [in_turn[at] for at in _chosen(len(frames), geometry.slices)]
+        is_reversed[0] = False
+
+    def slices_of(voxels: np.ndarray) -> np.ndarray:
+        if order[0] == 0:
+            return _rearranged(voxels, order, is_reversed)
+        return _slices_of(voxels, steps, geometry.slices)
+
     opened = (each.open() for each in frames)
     if not dicom.is_grey(first):
         colours = [dicom.colour(dicom.stored_values(*x), x[0], geometry.window) for x in opened]
-        return _finished(colours, still, geometry)
+        return _finished(slices_of(np.stack(colours)), still, geometry)
     voxels, has_eight_bits = np.empty((len(frames), first.Rows, first.Columns), np.float32), True
     for plane, (header, number) in zip(voxels, opened, strict=True):
         plane[:] = dicom.rescaled(stored := dicom.stored_values(header, number), header)
         has_eight_bits &= dicom.is_plain_eight_bit(stored, plane)
-    if order[0] == 0:
-        flipped = tuple((np.flatnonzero(is_reversed[1:]) + 1).tolist())
-        voxels = np.flip(voxels.transpose(order), flipped)
-    else:
-        voxels = _slices_of(voxels, steps, geometry.slices)
-    pixels, note = dicom.grey(voxels, has_eight_bits, header, geometry.window)
+    # In MRI each slice has a window of its own, and those at the ends suit nearly empty pictures.
+    middle, _ = frames[len(frames) // 2].open()
+    pixels, note = dicom.grey(slices_of(voxels), has_eight_bits, middle, geometry.window)
     return _finished(pixels, note or still, geometry)

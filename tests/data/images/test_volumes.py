@@ -33,7 +33,9 @@ def slices_of(content, geometry=GEOMETRY):
     return volumes.picture(lambda: content, geometry).pixels
 
 
-def save_series(folder, voxels, patient="P1", orientation=(1, 0, 0, 0, 1, 0), step=(0, 0, 2)):
+def save_series(
+    folder, voxels, patient="P1", orientation=(1, 0, 0, 0, 1, 0), step=(0, 0, 2), edit=None
+):
     """Neither the files' names nor their InstanceNumber are in the slices' order."""
     series, numbers = pydicom.uid.generate_uid(), np.random.default_rng(1).permutation(len(voxels))
     for at, (plane, number) in enumerate(zip(voxels, numbers, strict=True)):
@@ -49,6 +51,9 @@ def save_series(folder, voxels, patient="P1", orientation=(1, 0, 0, 0, 1, 0), st
             RescaleSlope=1,
             RescaleIntercept=-1024,
         )
+        if edit:
+            edit(header := pydicom.dcmread(folder / f"IM{number}"), at)
+            header.save_as(folder / f"IM{number}")
     return volumes.Series(tuple(sorted(map(str, folder.iterdir()))))
 
 
@@ -74,9 +79,24 @@ def test_a_nifti_file_gives_the_same_slices_in_any_orientation(codes, tmp_path):
     ],
     ids=["axial", "head first", "prone", "turned", "coronal"],
 )
-def test_so_does_a_shuffled_dicom_series(voxels, orientation, step, tmp_path):
-    series = save_series(tmp_path, voxels, orientation=orientation, step=step)
-    np.testing.assert_array_equal(slices_of(series), EXPECTED)
+@pytest.mark.parametrize("kind", ["grey", "colour", "a window for each slice"])
+def test_so_does_a_shuffled_dicom_series(voxels, orientation, step, kind, tmp_path):
+    def edit(header, at):
+        if kind == "colour":
+            header.set_pixel_data(np.stack([voxels[at].astype(np.uint8)] * 3, axis=-1), "RGB", 8)
+        elif abs(at - (len(voxels) - 1) / 2) < 1:
+            header.WindowCenter, header.WindowWidth = 128, 256
+        else:
+            header.WindowCenter, header.WindowWidth = 10, 20
+
+    series = save_series(tmp_path, voxels, orientation=orientation, step=step, edit=edit)
+    geometry = GEOMETRY if kind == "grey" else Geometry((SIDE, SIDE), 1, "crop", slices=3)
+    np.testing.assert_array_equal(slices_of(series, geometry), EXPECTED)
+
+
+def test_a_lone_coronal_slice_stays_in_its_plane():
+    found = slices_of(as_nifti(np.resize(VOXELS, (SIDE, 1, SIDE)), thickness=1.0).to_bytes())
+    np.testing.assert_array_equal(found[:SIDE, :, 0], VOXELS[0, ::-1])
 
 
 def test_so_do_multi_frame_dicom_and_a_tiff_stack(tmp_path):
