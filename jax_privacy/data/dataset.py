@@ -229,7 +229,8 @@ def _dataset(opened: _Opened, settings: DataSettings, found: list[str]) -> Datas
     if len(source.classes) < 2:
         raise UserError(
             f"The data has the classes {list(source.classes)}; it needs two or more. "
-            "If that is a folder around the class folders, add it to data.path."
+            "If that is a folder around the class folders, add it to data.path. "
+            "If the labels are in a table, give the table's path instead."
         )
     are_declared = bool(settings.classes) or source.has_fixed_classes
     if not source.doubts:  # Or else these would only follow from them.

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from jax_privacy.data import names
+from jax_privacy.data.names import spaced
 
 # What the records are called when they come from data.group_pattern, or with arrays.
 BY_PATTERN, UNNAMED = "person", "group"
@@ -51,8 +52,7 @@ _IN_PARTS = re.compile(r"(\d[- ]?){7,}")
 
 def _words(column: str) -> str:
     """patient_id for PatientID, `Patient ID` and `patient #`."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).replace("#", " id")
-    return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
+    return re.sub(r"[\W_]+", "_", spaced(column).replace("#", " id")).strip("_")
 
 
 def names_a_person(column: str) -> bool:

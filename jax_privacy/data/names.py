@@ -140,3 +140,8 @@ def _is_slip(first: str, second: str) -> bool:
         and re.findall(r"\d+", first) == re.findall(r"\d+", second)
         and difflib.SequenceMatcher(None, first, second).ratio() >= 0.8
     )
+
+
+def spaced(name: str) -> str:
+    """In lower case, with a space where a capital began a word, as in trainLabels."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()

@@ -149,10 +149,10 @@ class Inspection:
         return found
 
     def report_problems(self) -> None:
-        if self.problems:
+        if problems := list(dict.fromkeys(self.problems)):
             raise UserError(
-                f"The data has {len(self.problems):,} problem(s). Mend or remove these:"
-                + listing(self.problems, most=200)
+                f"The data has {len(problems):,} problem(s). Mend or remove these:"
+                + listing(problems, most=200)
             )
 
     def conclude(self) -> tuple[int, ...]:

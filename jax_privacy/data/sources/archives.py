@@ -17,7 +17,7 @@ _LARGEST_RATIO = 100
 _COMPRESSIONS: dict[bytes, Any] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ": lzma.open,
-    b"BZh91A": bz2.open,
+    **{b"BZh%d1A" % level: bz2.open for level in range(1, 10)},
 }
 
 

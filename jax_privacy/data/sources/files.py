@@ -64,8 +64,9 @@ def dicom_fields(root: str, paths: Sequence[str], names: Sequence[str]) -> dict[
     """Those fields of each file that is DICOM and has an image."""
     found = {}
     for path, header in _headers(root, paths):
-        if header is not None and "Rows" in header:
-            found[path] = [str(header.get(name) or "").strip() for name in names]
+        with contextlib.suppress(Exception):  # Reading it will say what is damaged.
+            if header is not None and "Rows" in header:
+                found[path] = [str(header.get(name) or "").strip() for name in names]
     return found
 
 

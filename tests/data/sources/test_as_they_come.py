@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import os
 import re
@@ -22,6 +23,7 @@ from jax_privacy.data import dataset
 from jax_privacy.data.images import decoding
 from jax_privacy.data.images.picture import Geometry
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources.files import dicom_fields
 from jax_privacy.errors import UserError
 from jax_privacy.settings import load_config
 from tests.defaults import cohorts
@@ -146,6 +148,47 @@ class TestConventions:
         path = table(tmp_path, "image,label", lambda x: f'{x.number},"{cells[x.number % 3]}"')
         assert "data.label_separator" in follow(command, {"data.path": path})
 
+    def test_a_test_table_with_no_column_of_labels_is_left_out(self, tmp_path):
+        table(tmp_path, "id,label", "{number},{label}", "train.csv")
+        (tmp_path / "test.csv").write_text("id\n100\n101\n")
+        require_the_scans(read(tmp_path))
+
+    def test_a_damaged_dicom_file_that_no_row_names_is_no_obstacle(self, tmp_path):
+        path = table(tmp_path, "MRN,label", "{patient},{label}", layout="{patient}.png")
+        cohorts.save_dicom(tmp_path / "x.dcm", SCANS[0].pixels, PatientID="AB")
+        damaged = (tmp_path / "x.dcm").read_bytes().replace(b"\x20\0LO", b"\x20\0QQ")
+        (tmp_path / "x.dcm").write_bytes(damaged)
+        assert dicom_fields(str(tmp_path), ["x.dcm"], ["PatientID"]) == {}
+        assert len(read(path).train) == len(SCANS)
+
+    def test_features_of_other_parquet_columns_do_not_matter(self, tmp_path):
+        cohorts.in_folders(tmp_path, SCANS, "{number}.png")
+        images = [(tmp_path / f"{x.number}.png").read_bytes() for x in SCANS]
+        rows = [{"image": image, "label": at % 2} for at, image in enumerate(images)]
+        features = {"label": {"_type": "ClassLabel", "names": LABELS}, "boxes": [[{}]]}
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        written = pyarrow.Table.from_pylist(rows).replace_schema_metadata(metadata)
+        pyarrow.parquet.write_table(written, tmp_path / "a.parquet")
+        assert read(tmp_path / "a.parquet").classes == LABELS
+
+    @pytest.mark.parametrize(
+        ("header", "count"), [("image,Grade,Malignant", 3), ("image,sex,cancer", 2)]
+    )
+    def test_labels_are_not_guessed_where_another_column_is_as_likely(
+        self, tmp_path, header, count
+    ):
+        path = table(tmp_path, header, lambda x: f"{x.number},{x.number % count},{x.number // 30}")
+        with pytest.raises(UserError, match=r"Several columns .* could be its labels"):
+            read(path)
+
+    def test_a_problem_is_listed_once(self, tmp_path):
+        path = table(tmp_path, "image,label", "{number},{label}")
+        for name in ("a", "b"):
+            cohorts.save(tmp_path / "images" / "two" / f"{name}.png", SCANS[0].pixels + ord(name))
+        path.write_text(path.read_text() + "\ntwo,normal\ntwo,tumour")
+        with pytest.raises(UserError, match=r"has 1 problem"):
+            read(path)
+
     def test_rows_that_agree_are_one_image(self, tmp_path):
         path = table(tmp_path, "image,x,label", "{number},1,{label}\n{number},2,{label}")
         require_the_scans(read(path))
@@ -161,8 +204,8 @@ class TestConventions:
             with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
                 archive.write(plain, "labels.csv")
         else:
-            codec = {"gz": gzip, "xz": lzma, "bz2": bz2}[ending]
-            packed.write_bytes(codec.compress(plain.read_bytes()))
+            codec, *level = {"gz": [gzip], "xz": [lzma], "bz2": [bz2, 6]}[ending]
+            packed.write_bytes(codec.compress(plain.read_bytes(), *level))
         plain.unlink()
         require_the_scans(read(packed))
 

@@ -7,6 +7,7 @@ import pytest
 import jax_privacy
 from jax_privacy.data import dataset
 from jax_privacy.data.settings import DataSettings
+from jax_privacy.data.sources.folder import layouts
 from jax_privacy.errors import UserError
 from tests import own
 from tests.helpers import save_image
@@ -106,3 +107,7 @@ def test_declared_classes_do_not_hide_masks(tmp_path):
     path = build(tmp_path, MISREAD["masks in each class"][0])
     found = dataset.load(DataSettings("folder", path, classes=("covid", "normal")))
     assert "Masks would be learned" in found.doubts[0]
+
+
+def test_masks_beside_compressed_volumes_are_refused():
+    assert "a/0_seg.nii.gz" in layouts._masks_beside_images(["a/0.nii.gz", "a/0_seg.nii.gz"])

@@ -332,7 +332,9 @@ def test_lists_that_pandas_wrote(load):
     cells = {"label": ["['Edema', 'Mass']", "['Edema']", "[]"]}
     with pytest.raises(UserError, match="label_separator=,"):
         load(cells)
-    assert load(cells, label_separator=",").train.labels.tolist() == [[1, 1], [1, 0], [0, 0]]
+    for separator in ",;":
+        found = load(cells, label_separator=separator).train.labels
+        assert found.tolist() == [[1, 1], [1, 0], [0, 0]]
 
 
 def test_labels_that_cannot_be_what_they_seem_are_refused(load):

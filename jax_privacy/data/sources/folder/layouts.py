@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Iterable
 
 from jax_privacy.data import names
+from jax_privacy.data.names import spaced
 
 _TRAINING = re.compile(r"(?<![a-z])train(ing)?(set|data)?(?![a-z])")
 _SCORING = re.compile(
@@ -108,7 +109,7 @@ def _never_trained(classes: dict[str, set[str]]) -> str:
 
 
 def _masks_beside_images(paths: list[str]) -> str:
-    stems = {posixpath.splitext(path)[0].casefold(): path for path in paths}
+    stems = {posixpath.splitext(path.casefold().removesuffix(".gz"))[0]: path for path in paths}
     masks = [
         path
         for stem, path in stems.items()
@@ -131,8 +132,7 @@ def _subfolders(paths: list[str], depth: int) -> Iterable[tuple[str, str]]:
 
 
 def _look_like_splits(folders: list[str]) -> bool:
-    # A capital begins a word too, as in TrainImages.
-    words = [re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold() for name in folders]
+    words = list(map(spaced, folders))
     splits = [each for each in words if _TRAINING.search(each) or _SCORING.search(each)]
     has_both = any(map(_TRAINING.search, splits)) and any(map(_SCORING.search, splits))
     return has_both and 2 * len(splits) >= len(folders)

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from jax_privacy import console
+from jax_privacy.data.names import spaced
 from jax_privacy.data.sources.files import TABLES
 from jax_privacy.data.sources.source import PART_NAMES
 from jax_privacy.errors import UserError, listing
@@ -56,8 +57,7 @@ def by_split(folder: Path) -> dict[Path, str]:
 
 
 def split_of(table: Path) -> str:
-    # A capital begins a word too, as in trainLabels.
-    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.stem).casefold())
+    words = re.findall(r"[a-z]+", spaced(table.stem))
     for names in (words, [table.parent.name.casefold()]):
         if found := {PART_NAMES[name] for name in names if name in PART_NAMES}:
             return found.pop() if len(found) == 1 else ""

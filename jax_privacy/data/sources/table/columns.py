@@ -18,6 +18,7 @@ _ROWS_TRIED = 200
 _USUAL_PATH, (_USUAL_LABEL,) = DataSettings.path_column, DataSettings.label_columns
 _SPLIT = re.compile(r"(.*_)?(split|subset|partition|fold)|set|is_(train|test|valid|val)")
 _MOST_FOLDS = 12
+_ABOUT_THE_PERSON = ("sex", "gender")
 
 
 def found(path: Path, sheets: Sequence[Sheet], split: str, settings: DataSettings) -> DataSettings:
@@ -90,7 +91,7 @@ def _labelling(columns: Columns, settings: DataSettings) -> list[str]:
         and not (ids.may_name_a_person(name, cells) or is_split(name, cells))
     }
     answers = [name for name, cells in free.items() if None not in map(labels.answer, cells)]
-    if len(free) > 1 and answers == list(free) and not any("," in name for name in free):
+    are_findings = not any("," in x or column_key(x) in _ABOUT_THE_PERSON for x in free)
+    if len(free) > 1 and answers == list(free) and are_findings:
         return [",".join(free)]
-    likely = [x for x in free if re.search(sheet.LIKELY["data.label_column"], column_key(x))]
-    return likely or list(free)
+    return [x for x in free if re.search(sheet.PLAINLY_LABELS, column_key(x))] or list(free)

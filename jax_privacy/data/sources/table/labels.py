@@ -42,7 +42,8 @@ def read(tables: list[Table], settings: DataSettings) -> Labels:
     def written_in(cells: dict[str, str]) -> list[str]:
         parts = cells[column].split(separator) if separator else [cells[column]]
         if separator and (inner := names.LIST.fullmatch(cells[column])):
-            parts = [part.strip().strip("'\"") for part in inner[1].split(separator)]
+            items = inner[1].replace(separator, ",").split(",")
+            parts = [part.strip().strip("'\"") for part in items]
         return [part.strip() for part in parts if part.strip()]
 
     written = [label for cells in rows for label in written_in(cells)]

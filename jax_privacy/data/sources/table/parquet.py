@@ -139,8 +139,9 @@ def _class_names(schema: Any) -> dict[str, tuple[str, ...]]:
     found = {}
     for column, feature in stated.get("info", {}).get("features", {}).items():
         feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-        if feature.get("_type") == "ClassLabel" and feature.get("names"):
-            found[column] = distinct_names([cell_text(name) for name in feature["names"]])
+        match feature:
+            case {"_type": "ClassLabel", "names": [_, *_] as listed}:
+                found[column] = distinct_names([cell_text(name) for name in listed])
     return found
 
 

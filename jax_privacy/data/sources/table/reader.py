@@ -197,7 +197,12 @@ def _files(settings: DataSettings) -> tuple[list[_File], DataSettings]:
     for path, split in sorted(splits.items(), key=lambda each: each[1] != "train"):
         sheets = _sheets(path, settings)
         settings = settings if files else columns.found(path, sheets, split, settings)
-        files.append(_open(path, sheets, split, settings))
+        try:
+            files.append(_open(path, sheets, split, settings))
+        except sheet.MendableError as error:
+            if not (files and split == "test" and {*error.fix} == {"data.label_column"}):
+                raise
+            console.say(f"{path} has no column of labels, so it is not read.")
     files.sort(key=lambda each: list(splits).index(each.path))
     # A competition's test split has no labels. With several for an image, a blank is an answer.
     if len(settings.label_columns) == 1 and not settings.label_separator:

@@ -14,10 +14,11 @@ MOST_BYTES = 1 << 30
 MOST_ROWS = 10_000_000
 HEADER_WITHIN = 50
 _SAMPLED_ROWS = 1000
+PLAINLY_LABELS = r"label|class|^dx$|finding|diagnos|target|categor"
 # What the column for each setting is often called.
 LIKELY = {
     "data.path_column": r"(?<!original)(image|img|file|path|scan)",
-    "data.label_column": r"label|class|^dx$|finding|diagnos|target|categor|grade|level",
+    "data.label_column": PLAINLY_LABELS + "|grade|level",
     "data.group_column": r"patient|subject|person|lesion|case",
     "data.report_by": r"sex|gender|age|site|hospital|scanner",
     "data.split_column": r"split|set$|fold|partition",
