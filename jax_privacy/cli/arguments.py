@@ -1,6 +1,8 @@
 """The commands' flags. Overrides are written as ml_collections has them: --config.a.b=value."""
 
 import argparse
+import re
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -80,9 +82,13 @@ def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
 
     It is given a config of text, since a value's type is known only once its config is loaded.
     """
+    if "--flagfile=" in argv:  # absl would go on without it, at the default ε.
+        raise UserError("--flagfile names no file.")
     values = flags.FlagValues()
     try:
-        words = ["jax-privacy", *_with_values(values.read_flags_from_files(list(argv)))]
+        lines = values.read_flags_from_files(list(argv))
+        given = [x for line in lines for x in ([line] if line in argv else _flags_in(line))]
+        words = ["jax-privacy", *_with_values(given)]
         own = [word for word in words if word.startswith("--config.")]
         texts = ConfigDict(nest({_setting_in(word): "" for word in own}))
         config_flags.DEFINE_config_dict("config", texts, flag_values=values, sys_argv=own)
@@ -93,6 +99,11 @@ def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
         raise UserError(f"The flags cannot be read: {first_line(error)}") from None
     rest = [word for word in words[1:] if word not in own]
     return rest, dict(config_flags.get_override_values(values["config"]))
+
+
+def _flags_in(line: str) -> list[str]:
+    """A flag file's line is one flag as it stands, unless it is plainly written for a shell."""
+    return shlex.split(line) if re.search(r"^--[\w.]+=['\"]| --config\.", line) else [line]
 
 
 def _with_values(words: list[str]) -> Iterator[str]:
@@ -223,6 +234,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--model", required=True, metavar="DIR", help="a run's release/ folder")
     add("--onnx", required=True, metavar="FILE", help="where to write it")
 
-    add = command("verify", "Recompute a release's ε, and check the hash of its weights.")
+    add = command("verify", "Recompute a release's ε, and check every file and claim.")
     add("folder", metavar="DIR", help="a run's release/ folder")
     return parser

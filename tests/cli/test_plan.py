@@ -5,6 +5,7 @@ import pytest
 
 import jax_privacy
 from jax_privacy import cli
+from jax_privacy.errors import flag
 from jax_privacy.runtime.devices import Devices
 from jax_privacy.settings.loading import shipped
 from tests.helpers import ROOT, tiny_flags
@@ -163,5 +164,13 @@ def test_flags_may_come_from_a_file_and_in_any_of_their_spellings(command, tmp_p
     shown = command("plan", "--flagfile=flags", *more, "--settings").out.splitlines()
     assert {"data.classes = ['007', 'b']", "seed = 3", "augment.flip = False"} <= {*shown}
     assert "task.balance = True" in shown
-    for wrong in ("--flagfile=missing", "--config.options.a b=1", "--config.options.=1"):
+    for wrong in ("--flagfile=no", "--flagfile=", "--config.options.a b=1", "--config.options.=1"):
         assert command("plan", "--config=quickstart", wrong).status == 2
+
+
+def test_the_flags_that_a_refusal_offers_may_be_pasted_into_a_flag_file(command, tmp_path):
+    offered = f"    {flag('data.label_column', 'Final dx')} {flag('data.split_column', '')}"
+    (tmp_path / "flags").write_text(f"{offered}\n--config.data.path=Ann's scans.csv\n")
+    shown = command("plan", "--config=quickstart", "--flagfile=flags", "--settings").out
+    assert {"data.split_column = ''", 'data.path = "Ann\'s scans.csv"'} <= {*shown.splitlines()}
+    assert "data.label_column = 'Final dx'" in shown
