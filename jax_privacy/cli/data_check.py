@@ -1,5 +1,6 @@
 """What `check` shows: the data's counts, and a sheet of images as the model will see them."""
 
+import dataclasses
 import io
 import warnings
 from pathlib import Path
@@ -31,6 +32,9 @@ def run(config: ConfigDict, sheet: Path, about_flags: tuple[str, ...]) -> None:
     if sheet.is_dir() or sheet.suffix.casefold() != ".png":
         raise UserError(f"--sheet is {sheet}. It must name a .png file.")
     settings = DataSettings.of(config)
+    if config.model.weights and 3 in (len(config.data.mean), len(config.data.std)):
+        # As in training, where grey images get the pretrained model's channels.
+        settings = dataclasses.replace(settings, channels=settings.channels or 3)
     data = dataset.load(settings)
     positive = from_config.positive_class(config, data)
     sheet.parent.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from tests import helpers, own
+from tests.defaults import cohorts
 
 
 def test_it_counts_by_split_class_and_group_and_draws_the_images(here, command):
@@ -78,3 +79,9 @@ def test_the_positive_class_is_known_before_anything_is_spent(names, said, here,
         (here / "img" / old).rename(here / "img" / new)
     outcome = command("check", *own.flags({"task.sensitivity": 0.9}))
     assert said in outcome.out + outcome.err
+
+
+def test_grey_arrays_have_a_pretrained_models_channels_as_in_training(command, tmp_path):
+    settings = cohorts.in_an_npz(tmp_path / "data", cohorts.cohort(views=1))
+    colour = {"data.channels": 0, "data.mean": "0.5,0.4,0.3", "data.std": "0.2,0.2,0.2"}
+    assert "colour" in cohorts.accepted(command, settings | colour | {"model.weights": "timm/a"})
