@@ -21,13 +21,16 @@ OWNER_ONLY, ANYONE = 0o600, 0o666
 _MARKUP = re.compile(r"[\\*`\[\]~&$]|(?<![^\W_])_|_(?![^\W_])")
 
 
+def as_bytes(text: str) -> bytes:
+    """UTF-8, with an escape for each byte of a file's name that is not."""
+    return text.encode(errors="backslashreplace")
+
+
 def write_atomically(path: Path, content: bytes | str, mode: int = ANYONE) -> None:
     partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-            file.write(
-                content.encode(errors="backslashreplace") if isinstance(content, str) else content
-            )
+            file.write(as_bytes(content) if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -94,14 +97,14 @@ def csv_line(cells: Iterable[Any]) -> str:
 
 
 def _inert(text: str) -> str:
-    text = text.encode(errors="backslashreplace").decode()
+    text = as_bytes(text).decode()
     is_formula = text.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{text}" if is_formula and not re.fullmatch(r"[+-]?[\d.]*", text) else text
 
 
 def markdown_text(line: str) -> str:
     """Column names and the like stay text, on one line."""
-    line = " ".join(line.encode(errors="backslashreplace").decode().split())
+    line = " ".join(as_bytes(line).decode().split())
     return _MARKUP.sub(r"\\\g<0>", line).replace("<", "&lt;")
 
 

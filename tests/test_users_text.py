@@ -1,8 +1,10 @@
 """Whatever a user names things, each output shows the name and does nothing with it."""
 
+import contextlib
 import csv
 import io
 import itertools
+import os
 import shutil
 
 import hypothesis
@@ -57,3 +59,13 @@ def test_predict_keeps_a_file_name_with_a_carriage_return_in_one_row(here, comma
     outcome = command("predict", "--config=own.py", "--model=run", "a\rb.png")
     _, row = csv.reader(io.StringIO(outcome.out, newline=""))
     assert row[0] == "a\rb.png"
+
+
+@pytest.mark.slow
+def test_a_class_whose_name_is_not_utf_8_is_released_and_verified(here, command):
+    (here / "img/a").rename(here / "img" / os.fsdecode(b"b\xe9nin"))
+    with contextlib.redirect_stderr(io.StringIO()):  # pytest's is stricter than a real one.
+        jax_privacy.train(own.config(), "run")
+    assert (here / "run/report.html").exists()
+    assert (here / "run/release/scores.json").exists()
+    assert command("verify", "run/release").status == 0

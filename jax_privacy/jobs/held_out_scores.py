@@ -96,5 +96,5 @@ def list_records(data: Data, task: Task, scores: Scores | None, private: Path) -
         for row, at in zip(rows(found.evaluation, "held out"), cases, strict=True):
             figures = () if chances is None else (f"{x:.6g}" for x in chances[at])
             lines.append([*row, named(scores.predicted[at]), *figures])
-    content = "".join(map(files.csv_line, lines)).encode(errors="surrogateescape")
+    content = "".join(map(files.csv_line, lines))
     files.write_atomically(private / _OWNERS_LIST, content, files.OWNER_ONLY)

@@ -30,7 +30,7 @@ SCORES, SCORES_VERSION, CURVE = "scores.json", 1, "roc.svg"
 _TEXTS = {README: "readme_sha256", SCORES: "scores_sha256", CURVE: "curve_sha256"}
 # Digests of the public images that the weights, or their parent's, learned without noise.
 PUBLIC_IMAGES = "public_images.digests"
-# privacy.md shows the first of these, and the second is of privacy.md.
+# The hash cannot cover itself, nor that of privacy.md, which quotes it.
 _OUTSIDE_THE_STATEMENTS_HASH = ("statement_sha256", "prose_sha256")
 
 
@@ -51,7 +51,7 @@ def write(
     )
     files.write_atomically(folder / WEIGHTS, content)
     files.write_json(folder / MODEL, model, _MODEL_VERSION)
-    hashes: Any = {_TEXTS[name]: _sha256(text.encode()) for name, text in texts.items()}
+    hashes: Any = {_TEXTS[name]: _sha256(files.as_bytes(text)) for name, text in texts.items()}
     for name, text in texts.items():
         files.write_atomically(folder / name, text)
     digests = public_images.tobytes()
@@ -71,7 +71,7 @@ def write_statement(folder: Path, facts: Statement) -> Statement:
     """privacy.json goes last: after a crash it is still the old one, so the write is redone."""
     facts = {**facts, "statement_sha256": statement_sha256(facts)}
     words = prose.as_markdown(facts)
-    facts["prose_sha256"] = _sha256(words.encode())
+    facts["prose_sha256"] = _sha256(files.as_bytes(words))
     files.write_atomically(folder / PROSE, words)
     files.write_json(folder / STATEMENT, facts, stored.VERSION)
     return facts

@@ -82,4 +82,4 @@ class Store:
 def _group_ids(split: Split | None) -> np.ndarray:
     """Digests of the group ids, since two runs can share a person and none of their images."""
     ids = () if split is None or split.groups is None else set(split.groups)
-    return np.array([hashlib.sha256(each.encode()).digest()[:16] for each in ids], "S16")
+    return np.array([hashlib.sha256(files.as_bytes(each)).digest()[:16] for each in ids], "S16")

@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -172,7 +173,7 @@ def _facts(
     """As sweep.json holds them."""
     config = lineage.config
     path, unit = config.data.path, lineage.unit
-    place = hashlib.sha256(str(Path(path).expanduser().resolve() if path else "").encode())
+    place = hashlib.sha256(os.fsencode(Path(path).expanduser().resolve() if path else ""))
     place_hash = place.hexdigest()[:8]
     if unit == ids.UNNAMED != config.data.group_column:
         unit = survey.unnamed_units.setdefault(place_hash, account.unnamed_unit(account.new_id()))
