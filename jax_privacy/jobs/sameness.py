@@ -21,7 +21,10 @@ def of(network: Network, settings: dict[str, Any]) -> Identity:
 def matches(begun: Identity, asked: Asked, settings: dict[str, Any]) -> bool:
     if changed_settings(begun, settings):
         return False
-    return not changed_content(begun, Network.of(asked.keeping(begun["kept"])))
+    try:
+        return not changed_content(begun, Network.of(asked.keeping(begun["kept"])))
+    except UserError:  # What that run settled on, such as its column of people, does not fit.
+        return False
 
 
 def require(

@@ -4,6 +4,7 @@ import pytest
 import jax_privacy
 from jax_privacy.core.plan import Plan
 from tests import helpers, own
+from tests.defaults import cohorts
 from tests.helpers import read_json, read_lines, tiny_config, tiny_flags
 
 pytestmark = pytest.mark.slow
@@ -108,3 +109,12 @@ def test_a_baseline_that_diverges_is_told_what_to_change(here, command):
     assert "set privacy.mode=clip_only" in command("train", *flags).out
     said = command("train", *own.flags({"optimizer.learning_rate": 0.1})).out
     assert ("diverged" in said, "to quote" in said, "report.html" in said) == (False, False, True)
+
+
+@pytest.mark.slow
+def test_a_run_on_one_table_is_no_obstacle_to_another_with_other_columns(command, tmp_path):
+    for seed, column in enumerate(("patient_id", "subject")):
+        scans = cohorts.cohort(views=1, seed=seed)
+        table = cohorts.in_a_table(tmp_path / column, scans, **{column: "{patient}"})
+        outcome = command("train", *cohorts.flags(table))
+        assert (outcome.status, f"per {column}" in outcome.out) == (0, True), outcome.err

@@ -68,7 +68,9 @@ def take(experiment: Experiment, folder: Path | None) -> Survey:
     """With no folder it is a dry run, which downloads nothing."""
     leave_the_gpus()
     console.say(f"Planning {len(experiment.rows):,} row(s).")
+    # One that was renamed, to set it aside, no longer ends in its seed.
     homes = sorted(folder.glob("runs/*")) if folder else []
+    homes = [home for home in homes if home.name.rpartition("-")[2].isdecimal()]
     begun = {home.name: record for home in homes if (record := RunFolder(home).begun())}
     has_index = folder and (folder / stored.INDEX).exists()
     index = stored.index(folder) if folder and has_index else {"rows": [], "runs": {}}

@@ -238,3 +238,11 @@ def test_a_job_whose_run_has_already_ended_is_still_queued_again(tmp_path):
 def test_a_job_refuses_a_config_that_changed_after_planning(tmp_path, capsys):
     assert worker.train(Job(str(tmp_path), "a", "quickstart", {}, "as it was")) == 1
     assert "has changed since" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_run_that_was_set_aside_under_another_name_is_no_obstacle(sweep, here):
+    assert sweep([{}]).status == 0
+    (run,) = here.glob("sweep/runs/*")
+    run.rename(f"{run}.old")
+    assert sweep([{}]).status == 0
