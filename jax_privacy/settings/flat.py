@@ -57,6 +57,8 @@ def _describe(value: Any, seen: set[int]) -> str:
         return "…"
     seen = seen | {id(value)}
     if hasattr(value, "shape") and hasattr(value, "dtype") and not inspect.isclass(value):
+        if str(value.dtype).startswith("key<"):  # One of JAX's keys, which NumPy cannot hold.
+            return repr(value)
         array = np.asarray(value)
         # NumPy itself has those two names. The bytes of objects are addresses, which vary by run.
         if not array.dtype.hasobject:

@@ -1,7 +1,11 @@
 import subprocess
 import sys
 
+import jax
 import pytest
+
+from jax_privacy import base_config
+from jax_privacy.settings.flat import storable
 
 PROGRAM = """
 import jax, jax.numpy as jnp, numpy as np
@@ -27,3 +31,12 @@ def test_code_has_the_same_digest_in_every_process():
     first, again, other = map(digests, ("one", "one", "two"))
     assert first == again
     assert first[1] != other[1]
+
+
+def test_a_hook_may_hold_one_of_jaxs_keys():
+    def digest(seed):
+        config, key = base_config(), jax.random.key(seed)
+        config.model.function = lambda images, classes: key
+        return storable(config)["model.function"]
+
+    assert digest(0) == digest(0) != digest(1)
