@@ -53,6 +53,7 @@ class NoisyScores:
         tables = self._tables()
         (whole,), positive = tables[None], self._positive(tables[None][0])
         asked = dict(zip(self.classes, self._questions(whole), strict=False))
+        rates = {name: self._rates(*answered) for name, answered in asked.items()}
         return {
             **_shown(self._figures(whole, positive)),
             "unit": self.unit,
@@ -60,13 +61,13 @@ class NoisyScores:
             "records": self._records(whole),
             "positive_class": None if positive is None else self.classes[positive],
             "per_class": {
-                name: {"records": _count(yes), **_shown(self._rates(no, yes))}
-                for name, (no, yes) in asked.items()
+                name: {"records": _count(yes), **_shown(rates[name])}
+                for name, (_, yes) in asked.items()
             },
             "roc": {
                 name: _roc(no, yes)
                 for name, (no, yes) in asked.items()
-                if not self._rates(no, yes)["auc"].is_mostly_noise
+                if not rates[name]["auc"].is_mostly_noise
                 and (positive is None or name == self.classes[positive])
             },
             "by": {

@@ -152,12 +152,15 @@ class Temperatures:
 
     def evidence(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         def overconfidence(scale: float) -> np.ndarray:
-            chances = scipy.special.softmax(
-                scale * logits.astype(np.float64) + self._shift(scale), axis=1
-            )
-            return np.asarray(chances.max(axis=1) - (chances.argmax(axis=1) == labels))
+            # Only the largest probability is needed, and with many classes the rest take minutes.
+            scaled = np.float32(scale) * logits + self._shift(scale).astype(np.float32)
+            likeliest = scaled.argmax(axis=1)
+            scaled -= np.take_along_axis(scaled, likeliest[:, None], axis=1)
+            # NumPy is many times slower where a result underflows.
+            total = np.exp(scaled.clip(min=-60, out=scaled), out=scaled).sum(axis=1)
+            return np.asarray(1 / total - (likeliest == labels))
 
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore", over="ignore"):
             return np.stack([overconfidence(scale) for scale in _SCALES], axis=1).astype(np.float32)
 
     def rows(self, evidence: np.ndarray) -> np.ndarray:

@@ -36,12 +36,10 @@ def intervals(
         resampled = weighted_counts(answers, weights.astype(np.float64))
         figures.append(answers.figures(resampled))
         rates += [resampled.rates()] * for_each_class
-    of_the_whole, of_classes = _unseen_shares(answers, owners)
+    (of_the_whole, of_classes), measured = _unseen_shares(answers, owners), counts.rates()
 
     def of_class(number: int) -> dict[str, list[float]]:
-        own, unseen = (
-            {k: x[number] for k, x in each.items()} for each in (counts.rates(), of_classes)
-        )
+        own, unseen = ({k: x[number] for k, x in each.items()} for each in (measured, of_classes))
         return _ends(own, [{k: x[:, number] for k, x in each.items()} for each in rates], unseen)
 
     whole = _ends(answers.figures(counts), figures, of_the_whole)

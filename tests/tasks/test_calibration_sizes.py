@@ -4,9 +4,10 @@ import dataclasses
 
 import numpy as np
 import pytest
+import scipy.special
 
 from jax_privacy.tasks import MULTI_LABEL, SINGLE_LABEL
-from jax_privacy.tasks.calibration import Aims, Counts
+from jax_privacy.tasks.calibration import _SCALES, Aims, Counts
 
 # The σ of the class counts and of the calibration.
 COUNTS, CALIBRATION = 13.9, 5.25
@@ -69,3 +70,13 @@ def test_the_threshold_is_the_true_share_and_little_is_lost(task, counts, gap, s
     accuracy, *thresholds = np.median(found, axis=0)
     assert thresholds == pytest.approx(np.divide(counts, sum(counts)), rel=0.2)
     assert accuracy >= balanced_accuracy(task, new_logits, new_labels) - 0.02
+
+
+def test_the_evidence_for_many_classes_is_the_plain_softmaxs():
+    generator, aims = np.random.default_rng(0), Aims(None, None, 0, None, 50)
+    logits, labels = 5 * generator.standard_normal((50, 300), np.float32), np.arange(50)
+    logits[np.arange(25), np.arange(25)] += 20
+    chances = scipy.special.softmax(_SCALES[:, None, None] * logits.astype(float), axis=2)
+    expected = (chances.max(axis=2) - (chances.argmax(axis=2) == labels)).T
+    found = SINGLE_LABEL.calibrator(300, aims).evidence(logits, labels)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
