@@ -96,6 +96,7 @@ class Loop:
                 f"The weights are no longer finite after update {self.trainer.step:,}, so the "
                 f"run stops (last good checkpoint: {kept}). Try a lower optimizer.learning_rate."
             )
+        memory.release_after_update(self.trainer.updater.recipe)
         seconds = time.monotonic() - started
         self.history.note(tallies, seconds)
         self.folder.note_privately(self.trainer.step, tallies, seconds)

@@ -28,6 +28,8 @@ from jax_privacy.training.layout import Layout
 USABLE_SHARE = 0.9
 # What a CPU run gains after the step is compiled: the other programs, Orbax and threads.
 _LATER_OVERHEAD = 200 * 2**20
+# With fewer trainable weights, an update frees too little to be worth the time of handing it back.
+_MANY_WEIGHTS = 10_000_000
 _IDLE = psutil.Process().memory_info().rss
 
 
@@ -136,6 +138,12 @@ def release_unused() -> None:
     gc.collect()
     with contextlib.suppress(AttributeError, OSError):
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_after_update(recipe: Recipe) -> None:
+    """Hands back what a large model's update has freed, lest it add to the next step's peak."""
+    if devices.on_cpu() and recipe.noise_size >= _MANY_WEIGHTS:
+        release_unused()
 
 
 def available(limit_gb: float) -> float:

@@ -200,3 +200,16 @@ def test_without_clipping_a_frozen_body_still_counts_towards_a_steps_size():
         for trainable in ("all", "head")
     )
     assert head == whole > 28 * 28 * 4
+
+
+@pytest.mark.slow
+def test_only_a_large_model_hands_memory_back_after_each_update(command, monkeypatch, tmp_path):
+    def releases(name, many_weights):
+        calls = []
+        monkeypatch.setattr(memory, "_MANY_WEIGHTS", many_weights)
+        monkeypatch.setattr(memory, "release_unused", lambda: calls.append(None))
+        flags = tiny_flags({"training.steps": 3})
+        assert command("train", *flags, f"--workdir={tmp_path / name}").status == 0
+        return len(calls)
+
+    assert releases("small", memory._MANY_WEIGHTS) + 3 == releases("large", 1)
