@@ -13,6 +13,7 @@ from jax_privacy.jobs.folder.run_folder import RunFolder
 from jax_privacy.jobs.sweep.job import Job, divergence_mark
 from jax_privacy.jobs.sweep.results import in_sweep, note_start
 from jax_privacy.jobs.train import Run
+from jax_privacy.runtime import devices
 from jax_privacy.settings import identity, load_config, override
 from jax_privacy.stages.data import Asked, Data
 
@@ -26,6 +27,7 @@ def train(job: Job) -> int:
         override(config, job.overrides)
         if identity.short_hash(config) != job.digest:
             raise UserError(f"{job.config} has changed since the sweep was planned. Run it again.")
+        devices.start_for_training(config.training.memory_limit_gb)
         asked = Asked(config, kept=job.kept).within(Path(job.sweep, "private"))
         if not Data.of(asked).fingerprint.startswith(job.fingerprint[:32]):
             raise UserError("The data has changed since the sweep was planned. Change it back.")
