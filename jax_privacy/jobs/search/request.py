@@ -40,7 +40,7 @@ _SHARED_PRIVACY = (
 )
 # These change how the model sees an image, and not what the records are.
 _FREE_DATA = ("image_size", "loaded_size", "channels", "mean", "std", "fit", "window",
-              "images_per_group", "report_by", "report_values", "cache")  # fmt: skip
+              "images_per_group", "cache")  # fmt: skip
 
 
 @dataclasses.dataclass
