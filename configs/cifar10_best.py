@@ -2,7 +2,7 @@
 
 Source:    our own, chosen on held-out training images of CIFAR-10. Only ε needs setting
 Command:   python run.py --config=configs/cifar10_best.py --config.privacy.epsilon=1
-Cost:      a quarter of an hour on two CPU cores, 5.3 GB of memory and 13 GB of disk
+Cost:      a quarter of an hour on two CPU cores, about 5 GB of memory and 13 GB of disk
 Accuracy:  see docs/results.md (measured)
 """
 
@@ -24,6 +24,8 @@ def get_config():
     config.training.cap_batch_size = True
     config.training.steps = 80
     config.training.eval_every = 40
+    # An average would give the last updates little weight, though they cost as much as the rest.
+    config.training.ema_decay = 0.0
     config.optimizer.momentum = 0.9
     # The rate follows N and ε by itself: it is the most that keeps the noise within this step.
     config.optimizer.learning_rate = 32.0

@@ -32,6 +32,7 @@ _CIFAR10_BEST: dict[str, tuple[Any, Any]] = {
     "model.grid": (4, 3),
     "privacy.clip_norm": (2.0, 0.7),
     "optimizer.max_noise_step": (0.003, 0.004),
+    "training.ema_decay": (0.999, 0.0),
 }
 _EARLIER_RULES = Rules(merges_twin_ids=False, halves_by_position=True, follows_conventions=False)
 
