@@ -1,4 +1,4 @@
-"""What `train` prints when a run is finished."""
+"""What `train`, a search, `evaluate` and `attack` print when they finish."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -126,10 +126,12 @@ def _release(workdir: Path) -> _Stated | None:
 def _released(release: _Stated | None) -> list[Row]:
     if not (release and (scores := release.scores)):
         return []
-    accuracy, auc = (quality.in_words(scores, name) for name in ("accuracy", "auc"))
+    named = {"accuracy": "accuracy", "AUC": "auc"}.items()
+    known = [f"{x} {quality.in_words(scores, k)}" for x, k in named if scores[k] is not None]
+    shown = ", ".join(known) or "too few cases were held out for an accuracy or an AUC"
     return [
         ("", "Those figures are exact, and for your eyes only."),
-        ("to publish", f"accuracy {accuracy}, AUC {auc}; the rest is in release/README.md"),
+        ("to publish", f"{shown}; the rest is in release/README.md"),
     ]
 
 

@@ -54,10 +54,9 @@ class Forecast:
         )
 
     def in_full(self) -> str:
-        lines = [f"Forecast: {self.in_a_line()}.", *self._widths(), *self._help()]
-        return "\n".join(
-            [*lines, "It assumes pretrained features; training from scratch needs far more."]
-        )
+        assumption = "That assumes pretrained features; training from scratch needs far more."
+        lines = [f"Forecast: {self.in_a_line()}.", assumption, *self._help(), *self._widths()]
+        return "\n".join(lines)
 
     def _widths(self) -> list[str]:
         if not self.plan.scores_held_out:
@@ -69,14 +68,13 @@ class Forecast:
             counts = records * np.array([1 - _TYPICAL_RATE, _TYPICAL_RATE])
             found = intervals.share(counts, covariance, noise.weight_variance)
             half = 50 * (found.high - found.low)
-            return f"“{TOO_FEW}”" if found.is_mostly_noise else f"±{half:.0f} points"
+            return f"as “{TOO_FEW}”" if found.is_mostly_noise else f"to about ±{half:.0f} points"
 
         rarest = min(self.classes, key=lambda each: each.held_out)
         return [
-            f"The released scores will have intervals of about: "
-            f"{width(sum(x.held_out for x in self.classes))} for the accuracy, and "
-            f"{width(rarest.held_out)} for the sensitivity to {rarest.name!r}. A larger "
-            "data.holdout narrows them."
+            f"The release will give the accuracy {width(sum(x.held_out for x in self.classes))}, "
+            f"and the sensitivity to {rarest.name!r} {width(rarest.held_out)}. A larger "
+            "data.holdout makes both more exact."
         ]
 
     def _help(self) -> list[str]:
