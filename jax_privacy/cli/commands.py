@@ -29,8 +29,7 @@ _PLAN_VERSION = 1
 def train(arguments: Namespace) -> None:
     config, paper = load_with_published(arguments.config)
     before = storable(config)
-    override(config, arguments.overrides)
-    validate(config)
+    idle = _apply_flags(config, arguments)
 
     from jax_privacy.cli import summary
     from jax_privacy.jobs import lifecycle
@@ -41,7 +40,7 @@ def train(arguments: Namespace) -> None:
 
     devices.start_for_training(config.training.memory_limit_gb)
     hosts.connect(arguments.coordinator, arguments.num_processes, arguments.process_id)
-    asked = Asked(config, doubts=effects.doubts(before, config))
+    asked = Asked(config, doubts=idle)
     workdir = Path(arguments.workdir or default_folder(asked, Path(arguments.config).stem))
     run = Run(asked, RunFolder(workdir.expanduser()))
     result = lifecycle.complete(run)
@@ -297,9 +296,13 @@ def _config(arguments: Namespace) -> ConfigDict:
 
 
 def _with_doubts(arguments: Namespace) -> tuple[ConfigDict, tuple[str, ...]]:
-    """The config, and a message for each flag that would have no effect on a run."""
     config = base_config() if arguments.config is None else load_config(arguments.config)
+    return config, _apply_flags(config, arguments)
+
+
+def _apply_flags(config: ConfigDict, arguments: Namespace) -> tuple[str, ...]:
+    """Changes the config, and returns a message for each flag that would have no effect."""
     before = storable(config)
     override(config, arguments.overrides)
     validate(config)
-    return config, effects.doubts(before, config)
+    return effects.doubts(before, config)

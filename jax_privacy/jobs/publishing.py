@@ -37,7 +37,7 @@ _REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "dp-accounting", "ra
 
 
 class Trained(NamedTuple):
-    """The fifth stage."""
+    """A run after its last update: all that its release, report and result are made from."""
 
     stage: Planned
     receipt: claims.Receipt

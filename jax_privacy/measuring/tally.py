@@ -22,7 +22,7 @@ BINS, _COARSE = 256, 16
 _EDGES = np.geomspace(0.01, 20, BINS // 2 - 1)
 BIN_CENTRES = np.concatenate([-np.append(0.005, _EDGES)[::-1], np.append(0.005, _EDGES)])
 _MOST_CLASSES_ASKED, _MOST_ASKED_OF_A_SUBGROUP = 200, 10
-# Of the budget.
+# Shares of a vector's squared length, which is 1 in all.
 _SHARE_FOR_ACCURACY, _SHARE_FOR_SUBGROUPS = 0.15, 0.5
 
 

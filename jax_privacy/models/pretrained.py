@@ -124,8 +124,8 @@ def _download(given: str) -> Path:
     except Exception as error:  # The client's errors depend on its version and its HTTP library.
         raise UserError(
             f"model.weights is {given!r}, which is no local path and cannot be fetched from "
-            f"Hugging Face: {_cause(error)}. Or put its {' and '.join(_HUB_FILES)} in a folder, "
-            "and give that."
+            f"Hugging Face: {_cause(error)}. Or put its {', '.join(_HUB_FILES)} and any "
+            "preprocessor_config.json in a folder, and give that."
         ) from None
 
 

@@ -71,7 +71,7 @@ class Blueprint:
             "architecture": self.architecture.as_json(),
             "classes": list(self.classes),
             "preprocessing": self.preprocessing.as_json(),
-            # These are left out where they can be.
+            # Each of these is stored only if it is not the default.
             **({} if self.task.name == SINGLE_LABEL.name else {"task": self.task.name}),
             **({"calibration": dataclasses.asdict(calibration)} if calibration else {}),
             **({"pooling": dataclasses.asdict(pooling)} if pooling else {}),

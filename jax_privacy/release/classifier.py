@@ -146,12 +146,6 @@ class Classifier:
         answered = dict.fromkeys(kept) if owners else kept
         return list(zip(answered, self.task.predictions(found, self.classes), found, strict=True))
 
-    def readable(self, paths: Sequence[str], problems: list[str]) -> list[str]:
-        """The files that are images. What is wrong with each other is added to `problems`."""
-        inspection = Inspection(self._geometry, problems)
-        digests = inspection.digests(self._as_images(paths), np.arange(len(paths)))
-        return [path for path, digest in zip(paths, digests, strict=True) if digest]
-
     def evaluate(self, config: ConfigDict, data: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """result.json's figures, on the config's evaluation split. Classes are matched by name."""
         validate(config)

@@ -26,7 +26,7 @@ def in_use(config: ConfigDict) -> list[str]:
 def options_for(config: ConfigDict, setting: str) -> dict[str, Any]:
     """Those of `config.options` that the hook names after its own arguments."""
     named = [each.name for each in _further_parameters(config, setting)]
-    return {name: value for name, value in config.get("options", {}).items() if name in named}
+    return {name: value for name, value in config.options.items() if name in named}
 
 
 def asks_for(config: ConfigDict, setting: str) -> list[str]:
@@ -36,12 +36,12 @@ def asks_for(config: ConfigDict, setting: str) -> list[str]:
         for each in _further_parameters(config, setting)
         if each.name in _offered(setting)
         and each.default is each.empty
-        and each.name not in config.get("options", ())
+        and each.name not in config.options
     ]
 
 
 def require_signatures(config: ConfigDict) -> None:
-    unused = set(config.get("options", ()))
+    unused = set(config.options)
     for setting, arguments in ARGUMENTS.items():
         if not callable(config[setting]):
             continue

@@ -481,8 +481,8 @@ _MODEL = (
     Setting(
         "model.new_head",
         None,
-        "True starts the head from zero, and false keeps a pretrained one that fits. Unset, it is "
-        "kept if it names the same classes",
+        "True starts the head from zero, and false keeps one whose classes are only numbered. "
+        "Unset, it is kept if it names the same classes",
         kind=bool,
         needs=(when.PRETRAINED,),
     ),
@@ -510,7 +510,7 @@ _PRIVACY = (
         "privacy.solve_for",
         "noise_multiplier",
         "What is computed from the rest: `noise_multiplier`, `steps`, `batch_size` or "
-        "`epsilon`. A flag that sets it is an error",
+        "`epsilon`. A flag that sets the computed value is an error",
         one_of(*SOLVED_FIELDS),
     ),
     Setting(

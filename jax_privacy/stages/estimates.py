@@ -65,4 +65,4 @@ def on_card(config: ConfigDict, plan: Plan, card: Card) -> OnCard:
 
 def _recipe(config: ConfigDict, plan: Plan) -> Recipe:
     # A recipe needs only the features' shapes, so nothing is written to this folder.
-    return Planned(Network.of(Asked(config, Path(os.devnull))), plan).recipe
+    return Planned(Network.of(Asked(config, Path(os.devnull))), plan, whitens_once=True).recipe

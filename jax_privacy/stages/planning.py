@@ -30,7 +30,7 @@ from jax_privacy.stages.solve import solve
 if TYPE_CHECKING:
     from jax_privacy.core.gate import Gate
 
-# Of the budget, unless privacy.statistics_noise_multiplier is set.
+# Each statistic's share of the budget, unless privacy.statistics_noise_multiplier is set.
 _SHARES = {
     statistics.MEANS: 0.07,
     statistics.COVARIANCE: 0.1,

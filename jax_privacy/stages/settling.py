@@ -1,4 +1,4 @@
-"""The settings that are left to the data, and all the reasons to refuse a new run."""
+"""The settings that are left to the data, and the doubts that they raise."""
 
 import copy
 import math

@@ -55,8 +55,8 @@ def with_likeliest_path(requested: Layout) -> Layout:
     return dataclasses.replace(requested, conv=_candidates()[0])
 
 
-def views_per_second(updater: Updater, calls: int = 3) -> float:
-    recipe, layout = updater.recipe, updater.layout
+def views_per_second(updater: Updater) -> float:
+    recipe, layout, calls = updater.recipe, updater.layout, 3
     rows = (layout.steps_per_call, layout.per_device_batch_size)
     records = made_up.records(recipe, math.prod(rows))
     batch = updater.devices.replicate(

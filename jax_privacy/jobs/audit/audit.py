@@ -94,7 +94,7 @@ class Audit:
         if not (self.folder / RESULT).exists():
             return None
         result = files.read_json(self.folder / RESULT, stored.AUDIT_RESULT_VERSION)
-        # One that has no id is known by its place and its figures.
+        # An audit from before ledgers has no id, so one is made from its folder and result.
         audit_id = begun["id"] or files.json_sha256({str(self.folder.resolve()): result})[:32]
         spending = self._spending(Plan.from_json(result), audit_id)
         if spending.ledgers.lack(audit_id):
@@ -105,7 +105,7 @@ class Audit:
         network, count = self._network, self.settings["--count"]
         data, config = network.data, network.config
         network.refuse_doubts()
-        # The pipeline needs no plan, and the real one depends on the canaries.
+        # A dummy plan: the inputs do not depend on it, and the real plan needs the canaries.
         inputs = Planned(network, Plan(1, 1, 0, 0.0, None, 0.5)).inputs(data.gate)
         planted = canaries.KINDS[self.settings["--canaries"]](
             inputs.for_the_owner().train, len(data.classes), count, inputs.generator("canaries")

@@ -54,7 +54,7 @@ class MetricsWriter:
     def __init__(
         self, metrics: Path, tensorboard: Path, diagnostics: Path, mode: Callable[[], int]
     ) -> None:
-        """`mode` gives that of the figures' files, once the run has begun."""
+        """`mode` gives the files' permissions, which are known only once the run has begun."""
         self._mode = mode
         self._metrics, self._tensorboard, self._diagnostics = metrics, tensorboard, diagnostics
         self._published = 0

@@ -114,7 +114,7 @@ class RunFolder:
         self._secret.unlink(missing_ok=True)
         if not self.is_public:
             shutil.rmtree(self.features, ignore_errors=True)
-            # These were made so, unless a copy or an earlier release has opened them to others.
+            # A copied folder, or one from an earlier version, may have these open to others.
             for path in (self._config, self._result, self._metrics, self._tensorboard):
                 files.close_to_others(path)
             files.close_to_others(self.path / "report.html")

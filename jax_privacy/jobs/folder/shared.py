@@ -20,7 +20,6 @@ class SharedFolder:
     """Every host must call the same methods in the same order. All get the same answer or error."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self.path = folder.path
         self._folder, self._metrics = folder, folder.metrics_writer()
 
     @contextlib.contextmanager

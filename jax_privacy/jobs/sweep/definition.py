@@ -90,7 +90,7 @@ class Row:
         return dataclasses.replace(self, config=config, runs=tuple(runs))
 
     def drawn(self, number: int) -> RunSpec:
-        """A run with a secret of its own, but the first's seed: its weights hide its number."""
+        """A run for random stopping. All start from one seed, so none shows which draw it was."""
         first = self.runs[0]
         name = f"{first.name.rpartition('-')[0]}-{number}"
         seeds = {**seeds_of(name, self.config), "seed": self.config.seed}

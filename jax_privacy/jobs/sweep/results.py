@@ -77,8 +77,8 @@ class SweepResult:
 
 def record(folder: Path, survey: Survey) -> None:
     """Runs that have left the grid still count in the total, since their budget is spent."""
-    earlier = _index(folder)["runs"] if (folder / INDEX).exists() else {}
-    experiment = survey.experiment
+    index = _index(folder) if (folder / INDEX).exists() else {"rows": [], "runs": {}}
+    experiment, earlier = survey.experiment, index["runs"]
     rows = [
         {
             **row.as_json(),
@@ -88,7 +88,7 @@ def record(folder: Path, survey: Survey) -> None:
         }
         for row in experiment.rows
     ]
-    _warn_of_dropped_rows(folder, rows)
+    _warn_of_dropped_rows(folder, index["rows"], rows)
     deleted = _deleted_runs(folder, earlier)
     runs = budget.planned_runs(survey, budget.after_deleting(earlier, deleted))
     files.write_json(
@@ -110,15 +110,14 @@ def record(folder: Path, survey: Survey) -> None:
 
 
 def _begun_as(row: Row, kept: Kept | None) -> Identity | None:
-    """Only where a run that begins later could not work it out from the row itself."""
+    """For a row begun under earlier defaults, which its later runs must keep; else None."""
     if not (kept and kept["has_earlier_defaults"]):
         return None
     return {"settings": row.as_json()["settings"], "kept": kept, "fingerprints": {}}
 
 
-def _warn_of_dropped_rows(folder: Path, rows: list[dict[str, Any]]) -> None:
+def _warn_of_dropped_rows(folder: Path, before: list[Any], rows: list[Any]) -> None:
     kept = {name for row in rows for name in row["runs"]}
-    before = _index(folder)["rows"] if (folder / INDEX).exists() else []
     names = [name for row in before for name in row["runs"] if name not in kept]
     if finished := sum(_home(folder, name).is_finished for name in names):
         console.warn(
