@@ -211,7 +211,7 @@ def matrix_product_rate():
 
 
 def compare(workload, options, cache):
-    entries = {"ours": ("ours", {}), "ours, not private": ("ours", {"privacy.mode": "none"})}
+    entries = {"ours": ("ours", {})}
     entries |= {peer: (peer, best_variant(peer, workload, cache)) for peer in list(PROGRAMS)[1:]}
     eager = entries["PyTorch, not private"]
     entries["PyTorch, compiled"] = eager[0], {**eager[1], "compiled": True}

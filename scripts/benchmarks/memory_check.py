@@ -1,6 +1,5 @@
 """Resident memory of real runs, each in a process of its own."""
 
-import io
 import json
 import os
 import re
@@ -86,17 +85,15 @@ def growth(_):
 
 
 def folders(folder):
-    image = io.BytesIO()
-    Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)).save(
-        image, "JPEG"
-    )
+    rng = np.random.default_rng(0)
     made, peaks = 0, []
     for count in (60_000, 600_000):
         for number in range(made, count):
             path = Path(folder, "images", f"class_{number % 10}", f"image_{number:07d}.jpg")
             if number < 10:
                 path.parent.mkdir(parents=True)
-            path.write_bytes(image.getvalue())
+            # Each is different, since copies of one image would count as one record.
+            Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8)).save(path)
         made = count
         settings = {"data.name": "folder", "data.path": Path(folder, "images"), "data.holdout": 0}
         settings |= {"training.batch_size": 64, "training.steps": 5}

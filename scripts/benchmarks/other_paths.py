@@ -113,7 +113,7 @@ def backbone_config(model, size, **changes):
 
 def features(model, size):
     devices.start()
-    config = backbone_config(model, size, **{"model.trainable": "head"})
+    config = backbone_config(model, size, **endless(32), **{"model.trainable": "head"})
     stage = Planned.of(Asked(config, Path(FOLDER.name)))
     cache, images = stage.pipeline.cache, stage.network.data.gate.for_the_owner().train
     evaluator = Evaluator.of_images(cache.extractor, cache.preprocessing)

@@ -22,7 +22,7 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "wrn-16-4-k16": Workload(16, 4, 16, 128),
+    "wrn-16-4-k16": Workload(16, 4, 16, 32),
     "wrn-16-4-k1": Workload(16, 4, 1, 256),
     "tanh-cnn": Workload(0, 0, 1, 2048),
     "wrn-28-10-k16": Workload(28, 10, 16, 8),

@@ -48,7 +48,9 @@ def network(workload):
 
 def main():
     workload, variant = protocol.assignment()
-    layout = torch.channels_last if variant["channels_last"] else torch.contiguous_format
+    # Expanded weights fail with the channels last, which would keep the search from timing them.
+    channels_last = variant["channels_last"] and variant.get("grad_sample_mode") != "ew"
+    layout = torch.channels_last if channels_last else torch.contiguous_format
     model = network(workload).to(memory_format=layout)
     records = max(variant["views"] // workload.views, 1)
     count = records * workload.views
