@@ -44,42 +44,68 @@ def test_every_network_is_compiled_for_a_card():
     assert NETWORKS.keys() == registry.NETWORKS.keys()
 
 
-def with_the_compiler(*words):
-    """Python's output, in a process of its own, since JAX looks for plugins only when it starts."""
+SERVING = """
+import contextlib, io, json, sys
+for line in sys.stdin:
+    with contextlib.redirect_stdout(io.StringIO()) as output:
+        exec(json.loads(line), {})
+    print(json.dumps(output.getvalue()), flush=True)
+"""
+
+
+@pytest.fixture(scope="module")
+def with_the_compiler(tmp_path_factory):
+    """Gives a program's output from another process, since JAX looks for plugins as it starts."""
     paths = [helpers.ROOT] if IS_IN_ENVIRONMENT else [helpers.ROOT, COMPILER]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(str, paths))}
     del environment["JAX_PLATFORMS"]
     # The tests read the HLO, and never the machine code that ptxas would take long to optimise.
     environment["XLA_FLAGS"] += " --xla_gpu_disable_gpuasm_optimizations"
-    done = subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "Traceback" not in done.stderr
-    return done.stdout
+    log, words = tmp_path_factory.mktemp("compiler") / "log", [sys.executable, "-c", SERVING]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+
+    def run(program):
+        print(json.dumps(program), file=process.stdin, flush=True)
+        answer = process.stdout.readline()
+        assert answer, log.read_text()
+        assert "Traceback" not in log.read_text()
+        return json.loads(answer)
+
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(words, env=environment, stderr=errors, **pipes) as process,
+    ):
+        yield run
 
 
-def planned(folder, card, changes):
-    settings = {
-        **helpers.save_npz(folder / "data.npz", size=32),
-        "data.image_size": 32,
-        "augment.multiplicity": 2,
-        "augment.crop_padding": 2,
-        "training.per_device_batch_size": 4,
-        **changes,
-    }
-    if callable(settings.get("model.weights")):
-        settings["model.weights"] = settings["model.weights"](folder / "backbone")
-    words = ["plan", "--memory", f"--card={card}", f"--hlo={folder / 'step.hlo'}", "--json"]
-    found = with_the_compiler("-m", "jax_privacy", *words, *helpers.tiny_flags(settings))
-    return json.loads(found), (folder / "step.hlo").read_text()
+@pytest.fixture
+def planned(with_the_compiler, tmp_path):
+    def plan(card, changes):
+        settings = {
+            **helpers.save_npz(tmp_path / "data.npz", size=32),
+            "data.image_size": 32,
+            "augment.multiplicity": 2,
+            "augment.crop_padding": 2,
+            "training.per_device_batch_size": 4,
+            **changes,
+        }
+        if callable(settings.get("model.weights")):
+            settings["model.weights"] = settings["model.weights"](tmp_path / "backbone")
+        words = ["plan", "--memory", f"--card={card}", f"--hlo={tmp_path / 'step.hlo'}", "--json"]
+        words += helpers.tiny_flags(settings)
+        found = with_the_compiler(f"from jax_privacy import cli\nassert cli.main({words!r}) == 0")
+        return json.loads(found), (tmp_path / "step.hlo").read_text()
+
+    return plan
 
 
 @pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize(("card", "precision"), [("h100", "bfloat16"), ("a100", "float32")])
 @pytest.mark.parametrize("network", NETWORKS)
-def test_no_window_is_wider_than_the_filters(network, card, precision, tmp_path):
+def test_no_window_is_wider_than_the_filters(network, card, precision, planned):
     changes, widest = NETWORKS[network]
-    found, hlo = planned(tmp_path, card, {**changes, "training.precision": precision})
+    found, hlo = planned(card, {**changes, "training.precision": precision})
     assert (found["conv"], found["card"]) == ("cudnn", cards.CARDS[card].title)
     assert traffic.widest_window(hlo) == widest
     assert ("convBackwardFilter" in hlo) == bool(widest)
@@ -90,16 +116,16 @@ def test_no_window_is_wider_than_the_filters(network, card, precision, tmp_path)
 
 @pytest.mark.slow
 @needs_compiler
-def test_the_xla_path_has_the_window_that_the_others_must_not(tmp_path):
-    _, hlo = planned(tmp_path, "h100", {**WRN, "training.conv": "xla"})
+def test_the_xla_path_has_the_window_that_the_others_must_not(planned):
+    _, hlo = planned("h100", {**WRN, "training.conv": "xla"})
     assert traffic.widest_window(hlo) == 32
 
 
 @pytest.mark.slow
 @needs_compiler
-def test_two_cards_with_remat_and_chunks(tmp_path):
+def test_two_cards_with_remat_and_chunks(planned):
     changes = {"training.devices": 2, "training.remat": True, "training.views_per_chunk": 1}
-    found, hlo = planned(tmp_path, "h100", {**WRN, **changes})
+    found, hlo = planned("h100", {**WRN, **changes})
     assert (found["devices"], traffic.widest_window(hlo)) == (2, 3)
     assert "num_partitions=2" in hlo
     assert "all-reduce" not in hlo, "the cards meet only once in an update"
@@ -113,9 +139,9 @@ def test_two_cards_with_remat_and_chunks(tmp_path):
 @pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize(("depth", "width"), [(16, 4), (40, 4), (28, 10)])
-def test_no_group_is_too_wide_for_hoppers_engines(depth, width, tmp_path):
+def test_no_group_is_too_wide_for_hoppers_engines(depth, width, planned):
     changes = {"model.depth": depth, "model.width": width, "training.precision": "bfloat16"}
-    found, hlo = planned(tmp_path, "h100", {**WRN, **changes})
+    found, hlo = planned("h100", {**WRN, **changes})
     assert (traffic.widest_group(hlo), traffic.widest_window(hlo)) == (128, 3)
     assert found["memory_gb"] * 2**30 > traffic.uncounted_scratch(hlo) > 0
 
@@ -123,9 +149,9 @@ def test_no_group_is_too_wide_for_hoppers_engines(depth, width, tmp_path):
 @pytest.mark.slow
 @needs_compiler
 @pytest.mark.parametrize("card", ["rtx4090", "t4"])
-def test_a_limit_sets_the_size_on_a_small_card(card, tmp_path):
+def test_a_limit_sets_the_size_on_a_small_card(card, planned):
     changes = {"training.per_device_batch_size": 0, "training.memory_limit_gb": 0.05}
-    found, _ = planned(tmp_path, card, {**WRN, **changes, "training.batch_size": 64})
+    found, _ = planned(card, {**WRN, **changes, "training.batch_size": 64})
     assert 1 < found["per_device_batch_size"] < 64
     assert 0.02 < found["memory_gb"] <= found["usable_memory_gb"] <= 0.05
 
@@ -168,7 +194,7 @@ with devices.replaced_by(cards.CARDS["h100"].stand_ins(1)):
 
 @pytest.mark.slow
 @needs_compiler
-def test_each_method_is_timed_as_the_library_call_that_it_stands_for():
-    lines = with_the_compiler("-c", COMPILING_THE_TIMINGS).splitlines()
+def test_each_method_is_timed_as_the_library_call_that_it_stands_for(with_the_compiler):
+    lines = with_the_compiler(COMPILING_THE_TIMINGS).splitlines()
     work = 4 * 16 * 8 * 8 * 9 * 256 * 256
     assert lines == [f"grouped 256 {work}", f"tiled 128 {work}", f"product 0 {work}"]

@@ -68,7 +68,7 @@ POSITIONS = "vit/embeddings/position_embeddings"
 def test_resized_positions_keep_their_rows_even_when_the_patches_are_as_many(old, new):
     rows, columns = old or (4, 4)
     by_row = np.repeat(np.arange(rows, dtype=np.float32), columns)
-    weights = {POSITIONS: np.append(-7, by_row)[None, :, None]}
+    weights = {POSITIONS: np.append(np.float32(-7), by_row)[None, :, None]}
     shape, trained_on = (tuple(4 * side for side in grid) for grid in (new, old))
     found = ViT(1, 64, patch_size=4).adapted(weights, shape, trained_on)[POSITIONS].ravel()
     grid = found[1:].reshape(new)
