@@ -11,7 +11,7 @@ from tests.helpers import ROOT
 # The libraries come first, since what they change as they are imported is not ours to answer for.
 IMPORTS_EVERYTHING = """
 import importlib, logging, os, pkgutil, signal, sys, warnings
-import dp_accounting, haiku, jax, matplotlib.figure, optax, scipy.stats, submitit
+import haiku, jax, matplotlib.figure, optax, scipy.stats, submitit
 from PIL import Image
 
 loggers = [logging.getLogger(), logging.getLogger("absl")]

@@ -9,16 +9,14 @@ import decimal
 import functools
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypedDict
 
-import dp_accounting
 import numpy as np
-from dp_accounting.rdp import rdp_privacy_accountant as rdp
 
 from jax_privacy.core import one_step
 from jax_privacy.core.composition import Composed
-from jax_privacy.core.one_step import ORDERS
+from jax_privacy.core.one_step import ORDERS, gaussian_deltas
 from jax_privacy.errors import UserError
 
 ACCOUNTANTS = ("pld", "rdp")
@@ -154,7 +152,7 @@ def _account(events: tuple[Spend, ...], delta: float, accountant: str) -> Guaran
         return Guarantee(0.0, delta, accountant)
     if any(event.noise_multiplier == 0 for event in sums):
         return Guarantee(math.inf, delta, accountant)
-    by_rdp = float(rdp.compute_epsilon(ORDERS, divergences(events), delta)[0])
+    by_rdp = _rdp_epsilon(divergences(events), delta)
     has_pld = accountant == "pld" and not selections
     if has_pld and (by_pld := _pld_epsilon(sums, delta, by_rdp)) <= by_rdp:
         return Guarantee(by_pld, delta, "pld")
@@ -164,15 +162,10 @@ def _account(events: tuple[Spend, ...], delta: float, accountant: str) -> Guaran
 def pooled(events: Iterable[Spend], name: str = "the runs") -> list[Spend]:
     """The same composition, with one event for each sampling rate and σ."""
     sums, selections = _by_kind(events)
-    counts = sorted(_steps(sums).items())
-    return [*(Event(name, *kind, count) for kind, count in counts), *selections]
-
-
-def _steps(events: Iterable[Event]) -> collections.Counter[tuple[float, float]]:
     steps: collections.Counter[tuple[float, float]] = collections.Counter()
-    for each in events:
+    for each in sums:
         steps[each.sampling_rate, each.noise_multiplier] += each.steps
-    return steps
+    return [*(Event(name, *kind, count) for kind, count in sorted(steps.items())), *selections]
 
 
 def _by_kind(events: Iterable[Spend]) -> tuple[list[Event], list[Selection]]:
@@ -203,7 +196,17 @@ def gaussian_sigma(events: Sequence[Spend]) -> float | None:
 @functools.lru_cache(maxsize=256)
 def sigma_for(epsilon: float, delta: float) -> float:
     """The σ at which one Gaussian mechanism, with no sampling, spends exactly this."""
-    return float(dp_accounting.get_sigma_gaussian(epsilon, delta))
+    return least(lambda sigma: gaussian_deltas(1 / sigma, epsilon, unit=delta) <= 1)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def least(holds: Callable[[float], np.ndarray]) -> float:
+    """The number from which all of `holds` is true, rounded up; or 0, if that is below 1e-20."""
+    low, high = 1e-30, 1e30
+    for _ in range(60):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if holds(middle).all() else (middle, high)
+    return high if high > 1e-20 else 0.0
 
 
 def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
@@ -217,8 +220,7 @@ def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
         return by_grid
     # The factor covers the closed form's rounding. The grid's figure stands where it is sound, so
     # that stored statements still work out.
-    with np.errstate(divide="ignore"):
-        exact = float(dp_accounting.get_epsilon_gaussian(sigma, delta, tol=1e-18)) * (1 + 1e-6)
+    exact = least(lambda epsilon: gaussian_deltas(1 / sigma, epsilon, unit=delta) <= 1) * (1 + 1e-6)
     return by_grid if exact <= by_grid < math.inf else exact
 
 
@@ -259,7 +261,23 @@ def rdp_deltas(events: Sequence[Spend], epsilons: np.ndarray) -> np.ndarray:
 
 
 def _deltas(by_order: np.ndarray, epsilons: np.ndarray) -> np.ndarray:
-    return np.array([rdp.compute_delta(ORDERS, by_order, each)[0] for each in epsilons])
+    logs = (ORDERS - 1) * (by_order + added_to_divergences(1) - epsilons[:, None])
+    return np.asarray(np.minimum(np.exp(logs.min(axis=1).clip(max=0)), _delta_at_zero(by_order)))
+
+
+def _rdp_epsilon(by_order: np.ndarray, delta: float) -> float:
+    found = max(float(np.min(by_order + added_to_divergences(delta))), 0.0)
+    return found if delta <= _delta_at_zero(by_order) else 0.0
+
+
+def added_to_divergences(delta: float) -> np.ndarray:
+    """What turns the divergence at each order into an ε (Canonne, Kamath and Steinke 2020)."""
+    return np.asarray(np.log1p(-1 / ORDERS) - (math.log(delta) + np.log(ORDERS)) / (ORDERS - 1))
+
+
+def _delta_at_zero(by_order: np.ndarray) -> float:
+    """By Bretagnolle and Huber's inequality, since each order's divergence is at least the KL."""
+    return math.sqrt(-math.expm1(-by_order.min()))
 
 
 def divergences(events: Sequence[Spend]) -> np.ndarray:

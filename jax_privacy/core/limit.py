@@ -45,8 +45,7 @@ class Limit:
         return self._share_by_rdp(runs) if self.rule == RDP else self._share_by_gdp(runs)
 
     def _share_by_rdp(self, runs: Sequence[Sequence[Spend]]) -> float:
-        # Canonne, Kamath and Steinke 2020 convert a divergence to this ε.
-        room = self.epsilon - np.log1p(-1 / ORDERS) + np.log(self.delta * ORDERS) / (ORDERS - 1)
+        room = self.epsilon - accounting.added_to_divergences(self.delta)
         # The order follows from the limit alone: it is the best one for Gaussian mechanisms.
         best = np.argmax(room / ORDERS)
         used = sum(accounting.divergences(each)[best] for each in runs)

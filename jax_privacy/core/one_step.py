@@ -8,10 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from dp_accounting.rdp import rdp_privacy_accountant as rdp
 from scipy import special
 
-ORDERS = np.array(rdp.DEFAULT_RDP_ORDERS)
+ORDERS = np.array([*(1 + np.arange(1, 100) / 10), *range(11, 64), 128, 256, 512, 1024], float)
 _IS_WHOLE = ORDERS % 1 == 0
 _USUAL_TERMS, _MOST_TERMS = 50, 1000
 # The grid covers the noise this far out. What lies beyond it is rounded to the safe side.
@@ -26,9 +25,10 @@ class Losses(NamedTuple):
     infinite: float
 
 
-def gaussian_deltas(mu: float, epsilons: np.ndarray) -> np.ndarray:
+def gaussian_deltas(mu: float, epsilons: np.ndarray | float, unit: float = 1) -> np.ndarray:
+    """δ at each ε (Balle and Wang 2018), as a multiple of `unit`, lest a tiny one underflow."""
     above, below = (special.log_ndtr(side * mu / 2 - epsilons / mu) for side in (1, -1))
-    return np.asarray(np.exp(above) - np.exp(epsilons + below))
+    return np.asarray(np.exp(above - math.log(unit)) - np.exp(epsilons + below - math.log(unit)))
 
 
 def losses(rate: float, sigma: float, spacing: float, sign: int) -> Losses:

@@ -81,13 +81,10 @@ def gaussian_dp(events: Sequence[Spend]) -> GaussianDp | None:
         return None if largest else GaussianDp(0.0, 0.0)
     profile = Profile.in_full(events, MU_DELTA)
     epsilons, deltas = profile.epsilons, profile.deltas
-    low, high = 0.0, 100.0
-    for _ in range(50):
-        middle = (low + high) / 2
-        holds = (gaussian_deltas(middle, epsilons) >= deltas).all()
-        low, high = (low, middle) if holds else (middle, high)
-    gaps = (gaussian_deltas(high, epsilons) - deltas) / (1 + np.exp(epsilons))
-    return GaussianDp(high, float(gaps.max()))
+    # A δ that has been rounded to over 1 is met by no μ, and 100 is enough for any ε here.
+    mu = min(accounting.least(lambda mu: gaussian_deltas(mu, epsilons) >= deltas), 100.0)
+    gaps = (gaussian_deltas(mu, epsilons) - deltas) / (1 + np.exp(epsilons))
+    return GaussianDp(mu, float(gaps.max()))
 
 
 def as_percent(rate: float) -> str:

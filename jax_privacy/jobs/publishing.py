@@ -33,7 +33,7 @@ from jax_privacy.tasks import Metrics, Scores, Task, quality
 from jax_privacy.tasks.calibration import Calibration
 from jax_privacy.training.evaluation import Cases
 
-_REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "dp-accounting", "randomgen", "numpy")
+_REPORTED_PACKAGES = ("jax", "jaxlib", "dm-haiku", "optax", "randomgen", "numpy", "scipy")
 
 
 class Trained(NamedTuple):

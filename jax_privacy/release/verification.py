@@ -31,7 +31,7 @@ from jax_privacy.release.contents import (
 )
 from jax_privacy.stored.releases import Stated
 
-# Versions of dp-accounting differ this much in an ε.
+# Versions of the accountant differ this much in an ε.
 _TOLERANCE = 1e-3
 # What a file manager leaves in a folder that it has shown.
 _LITTER = re.compile(r"\.DS_Store|\._.*|Thumbs\.db|desktop\.ini|.*:Zone\.Identifier")

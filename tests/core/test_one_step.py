@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 from dp_accounting.pld import privacy_loss_distribution as pld
 
-from jax_privacy.core import one_step
+from jax_privacy.core import accounting, one_step
+from jax_privacy.core.accounting import Event
 from jax_privacy.core.composition import Composed
 
 STEPS = [(q, s) for q in (1e-6, 0.004, 0.33, 0.999, 1.0) for s in (0.05, 0.7, 3.0, 400.0)]
@@ -55,3 +56,35 @@ def test_the_divergences(rate, sigma):
     theirs = dp_accounting.rdp.RdpAccountant()
     theirs.compose(dp_accounting.PoissonSampledDpEvent(rate, dp_accounting.GaussianDpEvent(sigma)))
     np.testing.assert_allclose(one_step.divergences(rate, sigma), theirs.rdp, rtol=1e-7, atol=1e-14)
+
+
+@pytest.mark.parametrize("steps", [1, 3000])
+@pytest.mark.parametrize(("rate", "sigma"), STEPS)
+def test_epsilon_and_delta_from_the_divergences(rate, sigma, steps):
+    events, theirs = [Event("", rate, sigma, steps)], dp_accounting.rdp.rdp_privacy_accountant
+    given = (theirs.DEFAULT_RDP_ORDERS, accounting.divergences(events))
+    for delta in (0.5, 1e-2, 1e-5, 1e-12, 1e-300):
+        expected = theirs.compute_epsilon(*given, delta)[0]
+        assert accounting.account(events, delta, "rdp").epsilon == pytest.approx(expected, 1e-9, 0)
+    epsilons = np.array([0, 0.01, 1, 8, 400])
+    expected = [theirs.compute_delta(*given, each)[0] for each in epsilons]
+    # Theirs takes 1 − exp(−x) as it stands, which loses digits for a tiny divergence.
+    np.testing.assert_allclose(accounting.rdp_deltas(events, epsilons), expected, 1e-7, 1e-9)
+    np.testing.assert_allclose(accounting.rdp_deltas(events, epsilons[2:]), expected[2:], 1e-6)
+
+
+@pytest.mark.parametrize("delta", [0.3, 1e-5, 1e-11, 1e-40, 1e-320])
+@pytest.mark.parametrize("epsilon", [1e-4, 0.02, 1, 8, 300])
+def test_one_gaussian_mechanism(epsilon, delta):
+    with np.errstate(divide="ignore"):
+        sigma = dp_accounting.get_sigma_gaussian(epsilon, delta)
+    assert accounting.sigma_for(epsilon, delta) == pytest.approx(sigma, rel=1e-8)
+    if delta < 1e-10:  # There the closed form gives the figure.
+        found = accounting.account([Event("", 1.0, sigma, 1)], delta, "pld").epsilon
+        assert epsilon <= found <= epsilon * (1 + 2e-6)
+
+
+def test_the_least_number_is_rounded_up_and_may_be_zero():
+    for bound in (1e-12, 0.1, 3.0, 1e15):
+        assert bound <= accounting.least(lambda x, b=bound: np.array(x >= b)) < bound * (1 + 1e-14)
+    assert accounting.account([Event("", 1.0, 1e7, 1)], 0.01, "pld").epsilon == 0
