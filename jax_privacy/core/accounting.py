@@ -23,11 +23,11 @@ ACCOUNTANTS = ("pld", "rdp")
 NOISE_RANGE = (0.01, 1e7)
 MOST_STEPS = 10**9
 
-# Past these, rounding in the PLD's Fourier transforms is no longer far below δ, and its ε can be
+# Past these, rounding in the PLD accountant is no longer far below δ and 1 − δ, and its ε can be
 # too small. The rounding grows with the number of steps.
 _SMALLEST_PLD_DELTA = 1e-10
 _SMALLEST_PLD_DELTA_PER_STEP = 1e-14
-_LARGEST_PLD_EPSILON = 500.0
+_LARGEST_PLD_EPSILON, _LARGEST_PLD_DELTA = 500.0, 0.999
 # Any grid gives an upper bound. This many points keep it tight and take a fraction of a second.
 _GRID_POINTS = 20_000
 _MOST_COMPOSED_POINTS = 2**22
@@ -150,8 +150,6 @@ def _account(events: tuple[Spend, ...], delta: float, accountant: str) -> Guaran
     sums, selections = _by_kind(events)
     if not (sums or selections):
         return Guarantee(0.0, delta, accountant)
-    if any(event.noise_multiplier == 0 for event in sums):
-        return Guarantee(math.inf, delta, accountant)
     by_rdp = _rdp_epsilon(divergences(events), delta)
     has_pld = accountant == "pld" and not selections
     if has_pld and (by_pld := _pld_epsilon(sums, delta, by_rdp)) <= by_rdp:
@@ -199,19 +197,19 @@ def sigma_for(epsilon: float, delta: float) -> float:
     return least(lambda sigma: gaussian_deltas(1 / sigma, epsilon, unit=delta) <= 1)
 
 
-@np.errstate(over="ignore", invalid="ignore")
+@np.errstate(all="ignore")
 def least(holds: Callable[[float], np.ndarray]) -> float:
-    """The number from which all of `holds` is true, rounded up; or 0, if that is below 1e-20."""
+    """The number from which all of `holds` is true, rounded up. It may be 0."""
     low, high = 1e-30, 1e30
     for _ in range(60):
         middle = math.sqrt(low * high)
         low, high = (low, middle) if holds(middle).all() else (middle, high)
-    return high if high > 1e-20 else 0.0
+    return 0.0 if holds(np.float64(0)).all() else high
 
 
 def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
     """The PLD accountant's ε, or infinity where it has no sound figure."""
-    if by_rdp > _LARGEST_PLD_EPSILON:
+    if by_rdp > _LARGEST_PLD_EPSILON or delta > _LARGEST_PLD_DELTA:
         return math.inf
     by_grid = math.inf
     if for_the_grid(events, delta):

@@ -58,6 +58,8 @@ def _deltas(rate: float, sigma: float, epsilons: np.ndarray, sign: int) -> np.nd
 @functools.lru_cache(maxsize=1024)
 def divergences(rate: float, sigma: float) -> np.ndarray:
     """At each of `ORDERS` (Mironov, Talwar and Zhang 2019). Infinite where a series is too slow."""
+    if not sigma:
+        return np.full(len(ORDERS), np.inf)
     found = ORDERS / (2 * sigma**2)
     if rate < 1:
         found[_IS_WHOLE] = _of_whole_orders(rate, sigma)

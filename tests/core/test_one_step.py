@@ -88,3 +88,25 @@ def test_the_least_number_is_rounded_up_and_may_be_zero():
     for bound in (1e-12, 0.1, 3.0, 1e15):
         assert bound <= accounting.least(lambda x, b=bound: np.array(x >= b)) < bound * (1 + 1e-14)
     assert accounting.account([Event("", 1.0, 1e7, 1)], 0.01, "pld").epsilon == 0
+
+
+def test_a_tiny_sigma_is_not_taken_for_none():
+    assert accounting.sigma_for(1e41, 1e-5) == pytest.approx((2e41) ** -0.5, rel=1e-6, abs=0)
+
+
+# The true figures were worked out to 80 digits.
+@pytest.mark.parametrize(
+    ("sigma", "delta", "true"), [(0.035, 1 - 1e-13, 197.0437), (0.04, 1 - 1e-12, 135.46477)]
+)
+def test_rounding_near_a_delta_of_one_does_not_lower_epsilon(sigma, delta, true):
+    assert accounting.account([Event("", 1.0, sigma, 1)], delta, "pld").epsilon >= true
+
+
+@pytest.mark.parametrize("accountant", accounting.ACCOUNTANTS)
+@pytest.mark.parametrize("rate", [0.01, 1.0])
+def test_one_sum_without_noise_leaves_no_guarantee_wherever_it_stands(rate, accountant):
+    bare, noisy = Event("", rate, 0, 100), Event("", 1.0, 1.0, 100)
+    chosen = accounting.Selection("", ((noisy,), (bare,)), 10)
+    for events in ([bare], [noisy, bare], [chosen], [noisy, chosen]):
+        assert accounting.account(events, 1e-5, accountant).epsilon == np.inf
+        assert (accounting.rdp_deltas(events, np.array([0.0, 100.0])) == 1).all()
