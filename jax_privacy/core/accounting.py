@@ -147,12 +147,10 @@ def account(events: Sequence[Spend], delta: float, accountant: str) -> Guarantee
 # A run's plan, its statement and its report ask the same questions.
 @functools.lru_cache(maxsize=1024, typed=True)
 def _account(events: tuple[Spend, ...], delta: float, accountant: str) -> Guarantee:
-    sums, selections = _by_kind(events)
-    if not (sums or selections):
+    if not events:
         return Guarantee(0.0, delta, accountant)
     by_rdp = _rdp_epsilon(divergences(events), delta)
-    has_pld = accountant == "pld" and not selections
-    if has_pld and (by_pld := _pld_epsilon(sums, delta, by_rdp)) <= by_rdp:
+    if accountant == "pld" and (by_pld := _pld_epsilon(events, delta, by_rdp)) <= by_rdp:
         return Guarantee(by_pld, delta, "pld")
     return Guarantee(by_rdp, delta, "rdp")
 
@@ -207,13 +205,13 @@ def least(holds: Callable[[float], np.ndarray]) -> float:
     return 0.0 if holds(np.float64(0)).all() else high
 
 
-def _pld_epsilon(events: Sequence[Event], delta: float, by_rdp: float) -> float:
+def _pld_epsilon(events: Sequence[Spend], delta: float, by_rdp: float) -> float:
     """The PLD accountant's ε, or infinity where it has no sound figure."""
     if by_rdp > _LARGEST_PLD_EPSILON or delta > _LARGEST_PLD_DELTA:
         return math.inf
     by_grid = math.inf
-    if for_the_grid(events, delta):
-        by_grid = loss_distribution(events, by_rdp).epsilon(delta)
+    if sums := for_the_grid(events, delta):
+        by_grid = loss_distribution(sums, by_rdp).epsilon(delta)
     if (sigma := gaussian_sigma(events)) is None:
         return by_grid
     # The factor covers the closed form's rounding. The grid's figure stands where it is sound, so

@@ -109,4 +109,5 @@ def test_one_sum_without_noise_leaves_no_guarantee_wherever_it_stands(rate, acco
     chosen = accounting.Selection("", ((noisy,), (bare,)), 10)
     for events in ([bare], [noisy, bare], [chosen], [noisy, chosen]):
         assert accounting.account(events, 1e-5, accountant).epsilon == np.inf
+        assert accounting.account(events, 1e-5, accountant).accountant == accountant
         assert (accounting.rdp_deltas(events, np.array([0.0, 100.0])) == 1).all()
