@@ -27,7 +27,9 @@ MOST_STEPS = 10**9
 # too small. The rounding grows with the number of steps.
 _SMALLEST_PLD_DELTA = 1e-10
 _SMALLEST_PLD_DELTA_PER_STEP = 1e-14
-_LARGEST_PLD_EPSILON, _LARGEST_PLD_DELTA = 500.0, 0.999
+_LARGEST_PLD_DELTA = 0.999
+# Above this ε, the PLD accountant is slow.
+_LARGEST_PLD_EPSILON = 500.0
 # Any grid gives an upper bound. This many points keep it tight and take a fraction of a second.
 _GRID_POINTS = 20_000
 _MOST_COMPOSED_POINTS = 2**22
@@ -202,6 +204,7 @@ def least(holds: Callable[[float], np.ndarray]) -> float:
     for _ in range(60):
         middle = math.sqrt(low * high)
         low, high = (low, middle) if holds(middle).all() else (middle, high)
+    # NumPy's zero, because `holds` may divide by it, and Python's would raise an error.
     return 0.0 if holds(np.float64(0)).all() else high
 
 
